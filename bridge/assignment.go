@@ -38,7 +38,7 @@ const (
 	ActionRun Action = "run"
 	// ActionStop ends the ranks, and takes no further snapshot.
 	ActionStop Action = "stop"
-	// ActionFinish uploads what the ranks left, once all of the group's have exited cleanly.
+	// ActionFinish settles what the ranks left, once all of the group's have exited cleanly.
 	ActionFinish Action = "finish"
 	// ActionExit ends the agent and its Spark task for good.
 	ActionExit Action = "exit"
@@ -84,13 +84,10 @@ type Assignment struct {
 	Checkpoint *Checkpoint `json:"checkpoint,omitempty"`
 	// BeganCold is true if the first attempt had no checkpoint.
 	BeganCold bool `json:"began_cold,omitempty"`
+	// Parent is the checkpoint that the first attempt started from, for a job that uses {parent_dir}.
+	Parent *Checkpoint `json:"parent,omitempty"`
 
-	// Committed is the Seq of this agent's last committed Save, which became CommittedAs.
-	Committed   int    `json:"committed"`
-	CommittedAs string `json:"committed_as,omitempty"`
-	Choice      Choice `json:"choice"`
-	// OthersWrote asks the lead for a last Save even if its own folder is unchanged.
-	OthersWrote bool `json:"others_wrote,omitempty"`
+	Saves SaveOrder `json:"saves,omitzero"`
 	// Dump asks for the ranks' stacks each time that it rises.
 	Dump int `json:"dump"`
 }

@@ -30,6 +30,8 @@ const (
 	FailOutOfMemory FailureKind = "out_of_memory"
 	FailCheckpoint  FailureKind = "checkpoint"
 	FailNoProgress  FailureKind = "no_progress"
+	// FailPosition is a restart that would lose or repeat rows. The training then starts again.
+	FailPosition FailureKind = "position"
 )
 
 // Failures of the cluster or the store.
@@ -58,7 +60,7 @@ const (
 // ExitCode is the result of a run that this kind of failure ended.
 func (k FailureKind) ExitCode() int {
 	switch k {
-	case FailException, FailExit, FailSignal, FailHang, FailUneven, FailOutOfMemory, FailCheckpoint, FailNoProgress:
+	case FailException, FailExit, FailSignal, FailHang, FailUneven, FailOutOfMemory, FailCheckpoint, FailNoProgress, FailPosition:
 		return ExitTraining
 	case FailMissing:
 		return ExitMissing

@@ -8,6 +8,7 @@ import (
 // The placeholders that an agent fills in.
 const (
 	PlaceholderCheckpointDir = "checkpoint_dir"
+	PlaceholderParentDir     = "parent_dir"
 	PlaceholderExecutor      = "executor"
 	PlaceholderRun           = "run"
 	// PlaceholderInput is followed by an input's name.

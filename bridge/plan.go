@@ -111,6 +111,8 @@ type Work struct {
 	Threads          int    `json:"threads_per_rank"`
 	MasterPort       int    `json:"master_port,omitempty"`
 	NetworkInterface string `json:"network_interface,omitempty"`
+	// UsesParent is true if the job has {parent_dir}, which then takes a warm start's checkpoint.
+	UsesParent bool `json:"uses_parent,omitempty"`
 	// MPI makes the ranks an MPI world too.
 	MPI bool `json:"mpi,omitempty"`
 	// Devices counts each executor's accelerators, of the kind Device.

@@ -51,7 +51,8 @@ type Report struct {
 	Failure *Failure `json:"failure,omitempty"`
 	Memory  Memory   `json:"memory"`
 
-	// Writes and Output rise with each save, report or change to the checkpoint folder, and each byte printed.
+	// Writes rises with each save, report, change to the checkpoint folder and further optimizer within a step,
+	// and Output with each byte printed.
 	Writes int64 `json:"writes"`
 	Output int64 `json:"output"`
 	// Moved rises with each byte of a checkpoint that the agent copies or sends.
@@ -59,18 +60,12 @@ type Report struct {
 	// Dumped is the Assignment.Dump that the ranks' stacks answer.
 	Dumped int `json:"dumped"`
 
-	// Saving is true from a snapshot until the agent has heard of its commit.
-	Saving bool `json:"saving"`
-	// Save is uploaded and waits for its commit.
-	Save *Save `json:"save,omitempty"`
-	// Uploading is the upload in staging that the agent still has a use for.
-	Uploading string  `json:"uploading,omitempty"`
-	Holding   Holding `json:"holding"`
-	// OwnFiles names some of the files that an executor other than its group's lead has written.
-	OwnFiles    []string `json:"own_files,omitempty"`
-	Route       Route    `json:"route,omitempty"`
-	RouteReason string   `json:"route_reason,omitempty"`
-	StoreError  string   `json:"store_error,omitempty"`
+	Saves SaveReport `json:"saves,omitzero"`
+	// Passes holds the rows that this executor's ranks have been handed.
+	Passes      []Pass `json:"passes,omitempty"`
+	Route       Route  `json:"route,omitempty"`
+	RouteReason string `json:"route_reason,omitempty"`
+	StoreError  string `json:"store_error,omitempty"`
 }
 
 // Memory is the evidence for or against a death by lack of memory.
@@ -86,7 +81,7 @@ type Memory struct {
 type RankReport struct {
 	Rank int `json:"rank"`
 	PID  int `json:"pid"`
-	// Steps counts optimizer steps since this process started.
+	// Steps counts steps since this process started. With several optimizers, a step is a round of them.
 	Steps int64 `json:"steps"`
 	// Busy is the part of those steps' time that did not go on waiting for other ranks.
 	Busy      time.Duration      `json:"busy"`

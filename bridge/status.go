@@ -38,6 +38,8 @@ type Status struct {
 	Failure     *Failure         `json:"failure"`
 	// Windows holds those that the run has come to.
 	Windows []WindowStatus `json:"windows"`
+	// Passes holds the first group's over its rows, in the training that is under way or ended last.
+	Passes []Pass `json:"passes,omitempty"`
 	// Recovered holds the latest failures that the run survived.
 	Recovered []Failure `json:"recovered,omitempty"`
 	// Causes counts all of them, by kind.
@@ -205,6 +207,10 @@ type Checkpoint struct {
 	Parent string `json:"parent,omitempty"`
 	// Final marks the checkpoint that a group left by ending cleanly.
 	Final bool `json:"final,omitempty"`
+	// PositionUnknown says why it is not known which rows its model has seen. No restart goes on from such a one.
+	PositionUnknown string `json:"position_unknown,omitempty"`
+	// Passes is set on a final checkpoint, for a driver that finds the training over.
+	Passes []Pass `json:"passes,omitempty"`
 	// Version is set for the published copy of a checkpoint.
 	Version int `json:"version,omitempty"`
 

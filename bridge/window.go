@@ -113,7 +113,9 @@ type WindowStatus struct {
 	Window time.Time   `json:"window"`
 	State  WindowState `json:"state"`
 	Reason string      `json:"reason,omitempty"`
-	Rows   int64       `json:"rows"`
+	// Rows is what the window's data has, and Passes what the script took of that.
+	Rows   int64  `json:"rows"`
+	Passes []Pass `json:"passes,omitempty"`
 	// Run is the run that has decided the window.
 	Run string `json:"run,omitempty"`
 	// Checkpoint is its model, which started from Parent and was published as Version.

@@ -18,7 +18,7 @@ import (
 func TestBatches(t *testing.T) {
 	s := parallelSandbox(t)
 	s.setenv("PYTHONPATH="+filepath.Join(root, "executor", "sdk"), "OMP_NUM_THREADS=1")
-	s.exec("python", "-B", "-m", "unittest", "test_batches").exits(0).says("Ran 5 tests")
+	s.exec("python", "-B", "-m", "unittest", "test_batches").exits(0).says("Ran 12 tests")
 }
 
 func TestEveryRowOnceThroughARestart(t *testing.T) {

@@ -20,9 +20,8 @@ import (
 	"torchwick/executor/launch"
 	"torchwick/executor/mpi"
 	"torchwick/executor/output"
-	"torchwick/executor/parts"
 	"torchwick/executor/proc"
-	"torchwick/executor/snapshot"
+	"torchwick/executor/saves"
 )
 
 // firstContact is how long an agent tries to reach the driver that launched it.
@@ -35,16 +34,18 @@ type agent struct {
 	log      *output.Queue
 	reaper   *proc.Reaper
 	route    *route
-	saver    *saver
+	pipeline *saves.Pipeline
+	restorer saves.Restorer
 	launcher *launch.Launcher
-	notifier *snapshot.Notifier
-	pool     *parts.Pool
+	notifier *saves.Notifier
 	feeder   *feeder
 	sources  source.Files
 	devices  atomic.Pointer[device.Set]
 	mpi      mpi.Installation
 	// inputs holds what has been fetched.
 	inputs map[string]bridge.Source
+	// parent is what {parent_dir} holds.
+	parent saves.Restored
 
 	// changed asks for a report at once, and assigned says that there is a newer assignment.
 	changed, assigned chan struct{}
@@ -58,6 +59,7 @@ type agent struct {
 
 func (t *Task) codeDir() string   { return filepath.Join(t.WorkDir, "code") }
 func (t *Task) spoolDir() string  { return filepath.Join(t.WorkDir, "spool") }
+func (t *Task) parentDir() string { return filepath.Join(t.WorkDir, "parent") }
 func (t *Task) loadedDir() string { return filepath.Join(t.WorkDir, "loaded") }
 
 // markFile stands for the whole folder, which a script may make again.
@@ -91,14 +93,20 @@ func Run(ctx context.Context, input io.Reader) error {
 		return err
 	}
 	a.route = newRoute(a.Briefing, a.driver, &a.moved)
-	a.saver, a.inputs = newSaver(a), map[string]bridge.Source{}
+	a.pipeline = saves.NewPipeline(saves.Config{
+		Sink: a.route, UploadPrefix: fmt.Sprintf("upload-%d-%d-", a.Executor, a.Incarnation), StoreFailed: a.route.failed,
+		RetryPause: time.Second, Spool: a.spoolDir(), Changed: a.nudge, Note: a.log.Notef,
+	})
+	a.restorer = saves.Restorer{
+		Pipeline: a.pipeline, Store: a.route, Patience: a.Recovery.StoreTimeout.Duration, StoreFailed: a.route.failed, Ranks: a.Work.Ranks,
+	}
+	a.inputs = map[string]bridge.Source{}
 	a.feeder = &feeder{agent: a, batches: map[string]*batch{}}
-	a.pool = &parts.Pool{Disk: a.spoolDir(), Note: a.log.Notef}
 
 	ctx, leave := context.WithCancelCause(ctx)
 	defer leave(nil)
 	go a.log.Ship(ctx, a.driver.SendLog)
-	go a.saver.run(ctx)
+	go a.pipeline.Run(ctx)
 	go a.followAssignments(ctx, leave)
 	go a.sendReports(ctx, leave)
 	go a.obey(ctx)
@@ -131,11 +139,9 @@ func (a *agent) report() bridge.Report {
 	a.identity.Seq++
 	report, attempt := a.identity, a.attempt
 	a.mu.Unlock()
-	// A snapshot passes from the attempt to the saver, so in this order it is seen in one of them.
 	if attempt != nil {
 		attempt.describe(&report)
 	}
-	a.saver.describe(&report)
 	report.Route, report.RouteReason = a.route.describe()
 	report.Devices = a.devices.Load().Devices()
 	report.Output, report.Moved = a.output.Load(), a.moved.Load()
@@ -224,7 +230,7 @@ func (a *agent) obey(ctx context.Context) {
 			return
 		}
 		assignment := a.current()
-		a.saver.follow(assignment)
+		a.pipeline.Follow(assignment.Attempt, assignment.Saves)
 		if attempt == nil || attempt.number != assignment.Attempt {
 			attempt = a.beginAttempt(ctx, assignment.Attempt, attempt)
 			a.mu.Lock()
@@ -265,11 +271,11 @@ func (a *agent) setUp(ctx context.Context) (err error) {
 	if err := a.acquireDevices(ctx); err != nil {
 		return err
 	}
-	a.notifier = snapshot.NewNotifier(a.checkpointDir())
+	a.notifier = saves.NewNotifier(a.checkpointDir())
 	a.launcher, err = launch.New(launch.Config{
 		Work: work, Run: a.Run, Executor: a.Executor, MaxRestarts: a.Recovery.MaxRestarts,
 		Dir: filepath.Join(a.WorkDir, "launch"), CodeDir: a.codeDir(), CheckpointDir: a.checkpointDir(), TempDir: a.TempDir,
-		Devices: a.devices.Load(),
+		ParentDir: a.parentDir(), Devices: a.devices.Load(),
 	}, a.reaper, a.log)
 	if err != nil {
 		return err

@@ -1,8 +1,8 @@
 package executor
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"os"
 	"sync"
@@ -14,9 +14,9 @@ import (
 	"torchwick/bridge"
 	"torchwick/executor/launch"
 	"torchwick/executor/mpi"
-	"torchwick/executor/parts"
+	"torchwick/executor/passes"
 	"torchwick/executor/proc"
-	"torchwick/executor/snapshot"
+	"torchwick/executor/saves"
 )
 
 // attempt takes this executor through one attempt of its group, as far as the driver asks.
@@ -34,21 +34,18 @@ type attempt struct {
 	master  bridge.Master
 	failure *bridge.Failure
 	ranks   *ranks
-	watcher *snapshot.Watcher
-	shelf   *parts.Shelf
+	saves   *saves.Attempt
+	passes  *passes.Book
 	service *service
 	world   *mpi.World
 	daemons []string
 	reach   *bridge.Reach
 	// calls counts the SDK's, each of which is progress.
 	calls atomic.Int64
-	start restored
-	// written is what the last attempt that ran wrote here, if this is not the group's lead.
-	written []string
-
-	loading  sync.Mutex
-	loaded   restored
-	staleDir string
+	// start is what {checkpoint_dir} held when the ranks started.
+	start    saves.Restored
+	loader   loader
+	noteOwed sync.Once
 }
 
 func (a *agent) beginAttempt(ctx context.Context, number int, previous *attempt) *attempt {
@@ -56,11 +53,10 @@ func (a *agent) beginAttempt(ctx context.Context, number int, previous *attempt)
 	if previous != nil {
 		previous.stop()
 		<-previous.done
-		if previous.shelf != nil {
-			previous.shelf.Close()
-		}
-		if t.written = previous.written; previous.watcher != nil && previous.order.GroupRank != 0 {
-			t.written = previous.watcher.WrittenFiles()
+		// Until now the driver could ask for the shares of that attempt's saves.
+		if previous.ranks != nil {
+			previous.saves.End()
+			previous.ranks.close()
 		}
 	}
 	ctx, t.stop = context.WithCancel(ctx)
@@ -87,8 +83,8 @@ func (t *attempt) enter(state bridge.AgentState) { t.update(func() { t.state = s
 func (t *attempt) obey(order bridge.Assignment) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.shelf != nil {
-		t.shelf.Follow(order.Choice)
+	if t.saves != nil {
+		t.saves.Gather(order.Saves.Gather)
 	}
 	if order.Action == bridge.ActionStop {
 		t.stop()
@@ -164,32 +160,32 @@ func (t *attempt) run(ctx context.Context) error {
 		t.watchWorld(ctx)
 	}
 
-	if order, err = t.await(ctx, bridge.ActionFinish); err != nil {
+	return t.finish(ctx)
+}
+
+// finish comes once all of the group's ranks have exited cleanly.
+func (t *attempt) finish(ctx context.Context) error {
+	if _, err := t.await(ctx, bridge.ActionFinish); err != nil {
 		return err
 	}
 	t.enter(bridge.AgentFinishing)
-	if err := t.saveFinal(ctx, order); err != nil {
+	if err := t.saves.Settle(ctx, t.Recovery.StopGrace.Duration); err != nil {
 		return err
 	}
 	t.world.Close()
 	t.ranks.sweep()
 	t.log.Drain(logDrain)
 	t.enter(bridge.AgentFinished)
-	return nil
+	if _, err := t.awaitOrder(ctx, func(order bridge.Assignment) bool { return order.Saves.Final }); err != nil {
+		return err
+	}
+	return t.saves.SaveFinal(ctx, t.Recovery.StoreTimeout.Duration)
 }
 
 // prepare fetches all that the ranks start with, and says where that is.
 func (t *attempt) prepare(ctx context.Context, order bridge.Assignment) (launching launch.Attempt, err error) {
-	if order.Start != bridge.StartResume {
-		t.written = nil
-	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) {
-		if t.start, err = t.restore(ctx, order, order.Checkpoint, t.checkpointDir()); err != nil {
-			return err
-		}
-		return removeTree(t.loadedDir())
-	})
+	group.Go(func() error { return t.restoreStart(ctx, order) })
 	group.Go(func() error {
 		feed, err := t.feeder.obtain(ctx, order)
 		if err != nil {
@@ -228,50 +224,23 @@ func (t *attempt) startRanks(order launch.Attempt, listener *os.File) error {
 	if err != nil {
 		return err
 	}
-	config := snapshot.Config{
-		Dir: t.checkpointDir(), Spool: t.spoolDir(), Notifier: t.notifier, Ranks: t.Work.Ranks, Own: t.start.own,
-		Steps: counters.Steps, Generation: counters.Generation(), Moved: &t.moved, Copied: t.nudge, Warn: t.warnOfWriters(),
-	}
-	if order.GroupRank == 0 {
-		config.Take = func(taken *snapshot.Snapshot) { t.saver.add(taken, bridge.Save{Attempt: t.number}) }
-	}
-	watcher := snapshot.Watch(config)
-	if t.start.kind == bridge.SavePerRank {
-		// This folder has only part of the state, so a snapshot of it would be no checkpoint.
-		watcher.Disarm()
-	}
-	shelf := parts.NewShelf(parts.Config{
-		Pool: t.pool, FirstRank: order.GroupRank * t.Work.Ranks, Ranks: t.Work.Ranks, Reclaim: t.saver.reclaim, Changed: t.nudge,
-		Upload: func(share *snapshot.Snapshot, part bridge.Part) {
-			t.saver.add(share, bridge.Save{Attempt: t.number, Part: part})
-		},
+	book := passes.NewBook(t.Work.Ranks)
+	saving := t.pipeline.Begin(saves.AttemptConfig{
+		Number: t.number, GroupRank: order.GroupRank, Ranks: t.Work.Ranks,
+		Dir: t.checkpointDir(), Start: t.start, Resumes: order.Start == bridge.StartResume,
+		Notifier: t.notifier, Counters: counters, Moved: &t.moved, Helpers: t.launcher.Helpers(),
+		Position: book.Position, ReadsData: t.Work.ReadsData, Load: t.load,
 	})
-	ranks := newRanks(t.agent, counters, watcher)
-	t.update(func() { t.watcher, t.shelf, t.ranks = watcher, shelf, ranks })
+	ranks := newRanks(t.agent, counters, saving.Watcher)
+	t.update(func() {
+		t.saves, t.passes, t.ranks = saving, book, ranks
+		saving.Gather(t.order.Saves.Gather)
+	})
 	if t.service, err = t.listen(); err == nil {
 		err = ranks.start(order, listener)
 	}
 	t.enter(bridge.AgentRunning)
 	return err
-}
-
-// warnOfWriters tells of a file that stays open, but not of a save that is merely under way.
-func (t *attempt) warnOfWriters() func(error) {
-	var mu sync.Mutex
-	var last string
-	var since time.Time
-	told := false
-	return func(err error) {
-		mu.Lock()
-		defer mu.Unlock()
-		if err.Error() != last {
-			last, since, told = err.Error(), time.Now(), false
-		}
-		if !told && time.Since(since) > 2*time.Second {
-			told = true
-			t.log.Notef("{checkpoint_dir} cannot be committed now: %v; keep logs and other open files outside it", err)
-		}
-	}
 }
 
 // logDrain bounds how long a result waits for the output that came before it.
@@ -282,20 +251,19 @@ func (t *attempt) windDown() {
 	t.state = bridge.AgentStopping
 	t.mu.Unlock()
 	if t.ranks != nil {
-		t.watcher.Close()
-		t.shelf.AwaitLaggards(t.Recovery.StopGrace.Duration, t.ranks.isLive)
+		t.saves.Watcher.Close()
+		t.saves.SDK.AwaitLaggards(t.Recovery.StopGrace.Duration, t.ranks.isLive)
 		t.ranks.stop()
 		t.world.Close()
 		t.ranks.sweep()
 		if t.service != nil {
 			t.service.close()
 		}
-		t.ranks.close()
+		t.passes.Close()
 	} else if t.world != nil {
 		t.world.Close()
 		proc.Sweep(0, nil, t.launcher.Helpers()...)
 	}
-	t.saver.dropFinal()
 	t.log.Drain(logDrain)
 	t.enter(bridge.AgentStopped)
 }
@@ -305,13 +273,18 @@ func (t *attempt) describe(report *bridge.Report) {
 	defer t.mu.Unlock()
 	report.Attempt, report.State, report.Master, report.Failure = t.number, t.state, t.master, t.failure
 	report.Daemons, report.Reach = t.daemons, t.reach
-	if t.ranks != nil {
-		t.ranks.describe(report)
-		report.Writes, report.Saving, report.OwnFiles = t.watcher.Writes()+t.calls.Load(), t.watcher.Copying(), t.watcher.WrittenFiles()
-		// After the ranks, so that whoever hears of a rank's exit hears of all its saves.
-		report.Holding = t.shelf.Holding()
-		if problem := cmp.Or(t.shelf.Problem(), t.watcher.Problem()); problem != nil {
-			report.StoreError = t.blame(problem, bridge.FailStore).Message
-		}
+	if t.ranks == nil {
+		return
+	}
+	t.ranks.describe(report)
+	report.Writes += t.saves.Watcher.Writes() + t.calls.Load()
+	// After the ranks, so that whoever hears of a rank's exit hears of all its saves and rows.
+	report.Saves, report.StoreError = t.saves.Report()
+	report.Passes = t.passes.Passes()
+	if report.StoreError != "" {
+		report.StoreError = t.blame(errors.New(report.StoreError), bridge.FailStore).Message
+	}
+	if report.Failure == nil {
+		report.Failure = t.checkRows(report.Ranks)
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"torchwick/bridge"
 	"torchwick/bridge/client"
+	"torchwick/executor/proc"
 )
 
 // feeder keeps this executor's share of a window's rows on its disk and, where both fit within
@@ -75,7 +76,7 @@ func (f *feeder) drop(b *batch) {
 	b.cancel()
 	<-b.done
 	delete(f.batches, b.window)
-	_ = removeTree(f.dir(b.window))
+	_ = proc.RemoveTree(f.dir(b.window))
 }
 
 // start outlives the attempt that calls it. held is what the disk has already.

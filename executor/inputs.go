@@ -14,6 +14,7 @@ import (
 	"torchwick/bridge/client"
 	"torchwick/bridge/source"
 	"torchwick/bridge/store"
+	"torchwick/executor/proc"
 )
 
 // fetchInputs fetches each input once, and returns the values of their placeholders.
@@ -28,7 +29,7 @@ func (a *agent) fetchInputs(ctx context.Context, feed *batch) (map[string]string
 			continue
 		}
 		delete(a.inputs, name)
-		if err := errors.Join(removeTree(dir), os.MkdirAll(dir, 0o777)); err != nil {
+		if err := errors.Join(proc.RemoveTree(dir), os.MkdirAll(dir, 0o777)); err != nil {
 			return nil, err
 		}
 		group, ctx := errgroup.WithContext(ctx)

@@ -23,6 +23,7 @@ import (
 	"torchwick/executor/mpi"
 	"torchwick/executor/output"
 	"torchwick/executor/proc"
+	"torchwick/executor/saves"
 )
 
 // crashMark is the line after which _torchwick.rank lets a traceback be printed.
@@ -38,6 +39,7 @@ type rank struct {
 	bridge.RankReport
 	local   int
 	process proc.Process
+	stepper *saves.Stepper
 	// ends is the agent's end of each pipe and socket.
 	ends      []io.Closer
 	stackFile string
@@ -76,6 +78,7 @@ func (r *ranks) startRank(spec launch.Rank) (err error) {
 		return fmt.Errorf("cannot start rank %d: %w", k.Rank, err)
 	}
 	k.PID = k.process.PID
+	k.stepper = r.watcher.Rank(k.local, k.PID)
 	r.update(func() { r.all = append(r.all, k) })
 
 	stderrEnded := make(chan struct{})
@@ -143,7 +146,9 @@ func (r *ranks) serve(k *rank, link *net.UnixConn) {
 	messages.Buffer(nil, maxRankMessage)
 	for messages.Scan() {
 		var message struct {
-			Stepped   int64
+			Stepped *saves.Step
+			// Exiting holds the threads that are at work as Python ends.
+			Exiting   *[]saves.Thread
 			Began     bool
 			Exception *bridge.Exception
 		}
@@ -156,8 +161,10 @@ func (r *ranks) serve(k *rank, link *net.UnixConn) {
 			r.agent.nudge()
 		case message.Exception != nil:
 			r.raised(k, message.Exception)
-		default:
-			answer.Generation = r.watcher.Stepped(k.local, message.Stepped)
+		case message.Exiting != nil:
+			r.watcher.Exiting(k.stepper, *message.Exiting)
+		case message.Stepped != nil:
+			answer.Generation = r.watcher.Stepped(k.stepper, *message.Stepped)
 		}
 		if json.NewEncoder(link).Encode(answer) != nil {
 			return
@@ -192,7 +199,7 @@ func (r *ranks) await(k *rank, stderrEnded <-chan struct{}) {
 	r.mu.Unlock()
 
 	if exit.Clean() {
-		r.watcher.Exited(k.local)
+		r.watcher.Exited(k.stepper)
 	} else if !exit.Stopped {
 		// The pipe stays open if the rank has children.
 		select {

@@ -12,7 +12,7 @@ import (
 	"torchwick/bridge"
 	"torchwick/executor/launch"
 	"torchwick/executor/proc"
-	"torchwick/executor/snapshot"
+	"torchwick/executor/saves"
 )
 
 const (
@@ -28,7 +28,7 @@ const (
 type ranks struct {
 	agent    *agent
 	counters *launch.Counters
-	watcher  *snapshot.Watcher
+	watcher  *saves.Watcher
 	helpers  []int
 	// alive counts the ranks that have not ended, and attendants the goroutines that serve them.
 	alive, attendants sync.WaitGroup
@@ -44,9 +44,11 @@ type ranks struct {
 	clues     []string
 	memory    bridge.Memory
 	oomBefore int
+	// inRound counts the optimizer steps that were no steps of their own.
+	inRound int64
 }
 
-func newRanks(a *agent, counters *launch.Counters, watcher *snapshot.Watcher) *ranks {
+func newRanks(a *agent, counters *launch.Counters, watcher *saves.Watcher) *ranks {
 	return &ranks{
 		agent: a, counters: counters, watcher: watcher, helpers: a.launcher.Helpers(), oomBefore: proc.OOMKills(),
 		metrics: make([]map[string]bridge.Reading, a.Work.Ranks),
@@ -58,7 +60,7 @@ func (r *ranks) start(order launch.Attempt, listener *os.File) error {
 		files := map[string]*os.File{}
 		if r.agent.launcher.IsPython() {
 			files["counters"] = r.counters.File
-			if order.GroupRank == 0 && r.agent.notifier.File != nil {
+			if r.agent.notifier.File != nil {
 				files["watch"] = r.agent.notifier.File
 			}
 			if listener != nil && local == 0 {
@@ -126,7 +128,7 @@ func (r *ranks) stop() {
 	r.alive.Wait()
 }
 
-// close comes after the sweep, once nothing else reads the counters.
+// close comes once nothing else reads the counters.
 func (r *ranks) close() {
 	r.update(func() {
 		r.readCounters()
@@ -152,8 +154,10 @@ func (r *ranks) sweep() {
 }
 
 func (r *ranks) readCounters() {
+	r.inRound = 0
 	for local, rank := range r.all {
 		rank.Steps, rank.Busy = r.counters.Steps(local), r.counters.Busy(local)
+		r.inRound += r.counters.InRound(local)
 	}
 }
 
@@ -167,7 +171,7 @@ func (r *ranks) describe(report *bridge.Report) {
 		r.memory.Bytes = proc.ResidentBytes(r.helpers...)
 		r.memory.PeakBytes = max(r.memory.PeakBytes, r.memory.Bytes)
 	}
-	report.Memory, report.Dumped, report.Clues = r.memory, r.dumped, r.clues
+	report.Memory, report.Dumped, report.Clues, report.Writes = r.memory, r.dumped, r.clues, r.inRound
 	for local, rank := range r.all {
 		if rank.Metrics = r.metrics[local]; !r.failing && !r.dumpedAt.IsZero() && time.Since(r.dumpedAt) > stackLife {
 			rank.Stack, rank.Line, rank.Frozen = "", "", false

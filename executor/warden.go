@@ -8,11 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"os/exec"
 	"os/signal"
-	"path/filepath"
 	"syscall"
 
 	"torchwick/bridge"
@@ -89,25 +87,11 @@ func Guard(ctx context.Context, input io.Reader, agent *exec.Cmd) error {
 func (t *Task) cleanUp() {
 	proc.Sweep(0, nil)
 	for _, dir := range []string{t.WorkDir, t.TempDir} {
-		_ = removeTree(dir)
+		_ = proc.RemoveTree(dir)
 	}
 	if t.TempDir != "" {
-		_ = removeTree(t.sharedMemoryDir())
+		_ = proc.RemoveTree(t.sharedMemoryDir())
 	}
-}
-
-// removeTree is os.RemoveAll that a script's read-only folders cannot stop.
-func removeTree(dir string) error {
-	if os.RemoveAll(dir) == nil {
-		return nil
-	}
-	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, _ error) error {
-		if entry != nil && entry.IsDir() {
-			_ = os.Chmod(path, 0o700)
-		}
-		return nil
-	})
-	return os.RemoveAll(dir)
 }
 
 // sparkIdentity reads the executor's id and host from the command line of the JVM above this

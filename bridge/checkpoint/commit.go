@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"path"
-	"slices"
 
 	"torchwick/bridge"
 	"torchwick/bridge/ledger"
@@ -21,9 +19,10 @@ type Draft struct {
 	Manifest Manifest
 	// Parts holds the uploads by group rank. That of rank 0 is always there.
 	Parts map[int]bridge.Save
-	// Written names files that the group's other executors hold.
-	Written []string
 }
+
+// ErrUncommittable means that a draft has not been committed, and never can be.
+var ErrUncommittable = errors.New("the upload is not whole")
 
 // Commit makes a draft a checkpoint: it checks the files, adds the manifest, and renames once.
 // After an error it may be called again with the same draft, wherever the first call stopped.
@@ -44,6 +43,12 @@ func Commit(ctx context.Context, fence *ledger.Fence, draft Draft) (*Manifest, e
 	if err == nil {
 		err = seal(ctx, s, fence.Folder()+"/"+lead.Upload, &manifest)
 	}
+	if errors.Is(err, ErrUncommittable) {
+		// The files are also gone if the rename of an earlier call has landed meanwhile.
+		if done, readErr := ReadManifest(ctx, s, manifest.Checkpoint); !errors.Is(readErr, fs.ErrNotExist) {
+			return done, readErr
+		}
+	}
 	if err != nil {
 		return nil, fence.Explain(ctx, err)
 	}
@@ -57,39 +62,20 @@ func assemble(ctx context.Context, fence *ledger.Fence, draft Draft, manifest *M
 	if err := s.Mkdir(ctx, folder); err != nil {
 		return err
 	}
-	manifest.Files = append([]bridge.File{}, lead.Files...)
-	sums := map[string]string{}
-	for _, file := range lead.Files {
-		sums[file.Path] = file.SHA256 + file.Link
+	files, moves := merge(manifest.Kind, draft.Parts)
+	if err := CheckFiles(files); err != nil {
+		return fmt.Errorf("%w: %w", ErrUncommittable, err)
 	}
-	for _, groupRank := range slices.Sorted(maps.Keys(draft.Parts))[1:] {
-		part := draft.Parts[groupRank]
-		isNew := func(file bridge.File) bool {
-			sum, taken := sums[file.Path]
-			return !taken || sum != file.SHA256+file.Link
-		}
-		if !slices.ContainsFunc(part.Files, isNew) {
-			continue
-		}
-		for _, file := range part.Files {
-			source := fence.Folder() + "/" + part.Upload + "/" + storedPath(file.Path)
-			// The shares of an SDK save make one folder, as far as their names allow.
-			if _, taken := sums[file.Path]; manifest.Kind == bridge.SaveSnapshot || taken && isNew(file) {
-				file.Path = partFolder(groupRank) + "/" + file.Path
-			} else if taken {
-				continue
-			}
-			if err := move(ctx, s, source, folder, file); err != nil {
-				return err
-			}
-			manifest.Files, sums[file.Path] = append(manifest.Files, file), file.SHA256+file.Link
+	for _, m := range moves {
+		if err := move(ctx, s, fence.Folder()+"/"+m.upload+"/"+storedPath(m.from), folder, m.to); err != nil {
+			return err
 		}
 	}
-	for _, file := range manifest.Files {
+	manifest.Files = files
+	for _, file := range files {
 		manifest.Bytes += file.Size
 	}
-	manifest.Lacks = manifest.Missing(draft.Written)
-	return CheckFiles(manifest.Files)
+	return nil
 }
 
 func move(ctx context.Context, s store.Store, source, folder string, file bridge.File) error {
@@ -130,7 +116,7 @@ func checkSizes(ctx context.Context, s store.Store, folder string, files []bridg
 		name := folder + "/" + storedPath(file.Path)
 		if parent := path.Dir(name); !listed[parent] {
 			entries, err := s.List(ctx, parent)
-			if err != nil {
+			if err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
 			}
 			listed[parent] = true
@@ -139,7 +125,7 @@ func checkSizes(ctx context.Context, s store.Store, folder string, files []bridg
 			}
 		}
 		if size, found := sizes[name]; !found || size != file.Size {
-			return fmt.Errorf("the upload of %s is incomplete: the store has %d of its %d bytes", file.Path, size, file.Size)
+			return fmt.Errorf("%w: the store has %d of the %d bytes of %s", ErrUncommittable, size, file.Size, file.Path)
 		}
 	}
 	return nil

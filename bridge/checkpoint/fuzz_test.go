@@ -28,7 +28,7 @@ func FuzzManifest(f *testing.F) {
 		if err != nil {
 			return
 		}
-		_, _ = manifest.Digest(), manifest.CheckResume(2, 1, nil)
+		_, _ = manifest.Digest(), manifest.CheckResume(2, 1)
 		view, _ := manifest.View(1, 1)
 		for _, entry := range append(view, manifest.Entries()...) {
 			require.True(t, filepath.IsLocal(entry.Target), entry.Target)

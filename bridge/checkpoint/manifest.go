@@ -18,8 +18,6 @@ import (
 const (
 	// ManifestName is the manifest's file in a checkpoint's folder.
 	ManifestName = "_torchwick.json"
-	// partsFolder holds a folder for each further executor of a gang that wrote files of its own.
-	partsFolder = "_executors"
 	// MaxFiles bounds one executor's part of a checkpoint.
 	MaxFiles = 20_000
 )
@@ -34,9 +32,11 @@ type Manifest struct {
 	// Upload tells a commit whose outcome was unknown whether it took place.
 	Upload string        `json:"upload"`
 	Files  []bridge.File `json:"files"`
-	// Lacks names files that other executors of the gang had written, and that are not in here.
-	Lacks       []string    `json:"lacks,omitempty"`
-	Publication Publication `json:"publication,omitzero"`
+	// Lacks names files of the gang's other executors that are not in here. Only the first release left any out.
+	Lacks []string `json:"lacks,omitempty"`
+	// Position is set for a snapshot by a script that reads torchwick.batches.
+	Position    *bridge.Position `json:"position,omitempty"`
+	Publication Publication      `json:"publication,omitzero"`
 }
 
 var idShape = regexp.MustCompile(`^(.+?)(?:-e(\d{1,9})|-w(\d{8}T\d{4}Z))?-c(\d{1,9})$`)
@@ -69,9 +69,6 @@ func Folder(c bridge.Checkpoint) string {
 	}
 	return ledger.Job{Name: c.Job}.Run(c.Run).Path("checkpoints/" + c.ID)
 }
-
-// Reserved reports whether a path in a checkpoint folder is one that torchwick needs for itself.
-func Reserved(name string) bool { return name == ManifestName || name == partsFolder }
 
 // storedPath spells a file's path as HDFS allows it.
 func storedPath(name string) string { return strings.ReplaceAll(name, ":", "%3A") }
@@ -120,92 +117,4 @@ func (m *Manifest) Entries() []Entry {
 		entries[i] = Entry{file, file.Path}
 	}
 	return entries
-}
-
-// View is the folder of one executor in a gang: the lead's files, overlaid with its own.
-// Of per-rank state it has that of its own ranks. The second result names the files that are its own.
-func (m *Manifest) View(groupRank, ranks int) (entries []Entry, own []string) {
-	byTarget := map[string]Entry{}
-	for _, file := range m.Files {
-		var rank int
-		if _, err := fmt.Sscanf(file.Path, rankFolder+"/", &rank); err == nil && m.Kind == bridge.SavePerRank && rank/ranks != groupRank {
-			continue
-		}
-		if target, isOwn := strings.CutPrefix(file.Path, partFolder(groupRank)+"/"); isOwn {
-			byTarget[target] = Entry{file, target}
-			own = append(own, target)
-		} else if _, taken := byTarget[file.Path]; !taken && !strings.HasPrefix(file.Path, partsFolder+"/") {
-			byTarget[file.Path] = Entry{file, file.Path}
-		}
-	}
-	for _, entry := range byTarget {
-		entries = append(entries, entry)
-	}
-	return entries, own
-}
-
-const rankFolder = "rank-%d"
-
-// RankFolder holds one rank's state in a per-rank checkpoint. The SDK knows this name too.
-func RankFolder(rank int) string { return fmt.Sprintf(rankFolder, rank) }
-
-func partFolder(groupRank int) string { return partsFolder + "/" + strconv.Itoa(groupRank) }
-
-// Missing returns those of the names that no executor's part of the checkpoint has.
-func (m *Manifest) Missing(names []string) (missing []string) {
-	have := map[string]bool{}
-	for _, file := range m.Files {
-		have[withinPart(file.Path)] = true
-	}
-	for _, name := range names {
-		if !have[name] {
-			missing = append(missing, name)
-		}
-	}
-	return missing
-}
-
-func withinPart(name string) string {
-	if parts := strings.SplitN(name, "/", 3); len(parts) == 3 && parts[0] == partsFolder {
-		return parts[2]
-	}
-	return name
-}
-
-// CheckResume refuses a start from this checkpoint that would lack files. The gang has that many
-// executors of so many ranks now, and those other than its lead are known to have written the files named.
-func (m *Manifest) CheckResume(executors, ranks int, written []string) error {
-	if m.Kind == bridge.SavePerRank && m.World != executors*ranks {
-		return &bridge.Failure{
-			Kind: bridge.FailCheckpoint,
-			Message: fmt.Sprintf("cannot resume from %s: it holds the per-rank state of %s, and this run has %d",
-				m.ID, bridge.Count(m.World, "rank"), executors*ranks),
-			Remedy: "Run with the same world size. State that is saved with torch.distributed.checkpoint inside torchwick.checkpoint() loads at any.",
-		}
-	}
-	if m.Kind != bridge.SaveSnapshot {
-		return nil
-	}
-	lacks := append(m.Missing(written), m.Lacks...)
-	if executors != m.Executors {
-		lead := map[string]bool{}
-		for _, file := range m.Files {
-			lead[file.Path] = true
-		}
-		for _, file := range m.Files {
-			if !lead[withinPart(file.Path)] {
-				lacks = append(lacks, file.Path)
-			}
-		}
-	}
-	if len(lacks) == 0 {
-		return nil
-	}
-	return &bridge.Failure{
-		Kind: bridge.FailCheckpoint,
-		Message: fmt.Sprintf("cannot resume from %s: it would lack %s, which an executor other than the first of %d wrote",
-			m.ID, lacks[0], m.Executors),
-		Remedy: "In a gang only executor 0's {checkpoint_dir} is committed during training. " +
-			"Save everything from rank 0, or write sharded state inside torchwick.checkpoint().",
-	}
 }

@@ -27,11 +27,20 @@ func hidden(name string) bool {
 		strings.HasSuffix(name, "._COPYING_") || strings.HasSuffix(name, "_$folder$") || strings.HasSuffix(name, ".crc")
 }
 
-// List freezes the list of a location's data files.
+// List freezes the list of a location's data files. It refuses a table whose files are chosen by a log.
 func List(ctx context.Context, files *source.Files, location bridge.Location) (bridge.Source, error) {
-	listed, err := files.Freeze(ctx, location, hidden)
+	var withLog []string
+	listed, err := files.Freeze(ctx, location, func(below string) bool {
+		if isLog(path.Base(below)) {
+			withLog = append(withLog, path.Dir(below))
+		}
+		return hidden(path.Base(below))
+	})
+	if err != nil {
+		return listed, err
+	}
 	slices.SortFunc(listed.Files, func(a, b bridge.SourceFile) int { return strings.Compare(a.Path, b.Path) })
-	return listed, err
+	return listed, refuseTables(ctx, files, listed, withLog)
 }
 
 // Read counts the listed files' rows. A file that is corrupt, or unlike the others, gives store.ErrDamaged.

@@ -115,11 +115,11 @@ func (a api) postReport(w http.ResponseWriter, r *http.Request) error {
 	if err := json.NewDecoder(r.Body).Decode(&report); err != nil {
 		return fmt.Errorf("this is no report: %w: %w", err, fs.ErrInvalid)
 	}
-	if err := checkpoint.CheckUpload(report.Uploading); err != nil && report.Uploading != "" {
-		return fmt.Errorf("%w: %w", err, fs.ErrInvalid)
-	}
-	if save := report.Save; save != nil {
-		if err := errors.Join(checkpoint.CheckUpload(save.Upload), checkpoint.CheckFiles(save.Files)); err != nil {
+	for _, share := range report.Saves.Shares {
+		if share.Upload == "" && share.Phase != bridge.SaveStaged {
+			continue
+		}
+		if err := errors.Join(checkpoint.CheckUpload(share.Upload), checkpoint.CheckFiles(share.Files)); err != nil {
 			return fmt.Errorf("%w: %w", err, fs.ErrInvalid)
 		}
 	}

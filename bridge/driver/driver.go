@@ -62,8 +62,9 @@ type driver struct {
 	dumps   singleflight.Group
 	persist chan struct{}
 	// chores counts the writers that must be done before the result is stored.
-	chores               sync.WaitGroup
-	retiring, discarding sync.Mutex
+	chores     sync.WaitGroup
+	removals   *removals
+	discarding sync.Mutex
 	// resultSeen is nudged when a client has fetched the final status.
 	resultSeen chan struct{}
 	fenced     context.CancelCauseFunc
@@ -187,7 +188,7 @@ func (d *driver) takeOver(ctx context.Context, record ledger.Run) (*bridge.Statu
 	if err := errors.Join(listErr, readErr, controlErr, killErr); err != nil {
 		return nil, err
 	}
-	d.fence, d.log = fence, newLogbook(fence)
+	d.fence, d.log, d.removals = fence, newLogbook(fence), newRemovals()
 	d.tokens = tokens{read: read, control: control, agent: rand.Text()}
 	d.self = bridge.DriverStatus{Epoch: fence.Epoch, Host: d.hello.Host, PID: os.Getpid(), SparkUI: d.hello.SparkUI}
 	d.run = gang.New(d.plan, stored, checkpoints, time.Now())
@@ -282,7 +283,7 @@ func (d *driver) step(event gang.Event) {
 		case gang.Commit:
 			go d.commit(ctx, effect.Draft)
 		case gang.Retire:
-			d.chores.Go(func() { d.retire(ctx, effect.Checkpoint) })
+			d.removals.pending.Go(func() { d.retire(ctx, effect.Checkpoint) })
 		case gang.Discard:
 			go d.discard(ctx, effect.Upload)
 		case gang.Replace:
@@ -326,17 +327,5 @@ func (d *driver) discard(ctx context.Context, upload string) {
 	d.discarding.Lock()
 	defer d.discarding.Unlock()
 	for d.fence.Run.Store.RemoveAll(ctx, d.fence.Folder()+"/"+upload) != nil && bridge.Sleep(ctx, time.Second) {
-	}
-}
-
-func (d *driver) retire(ctx context.Context, c bridge.Checkpoint) {
-	d.retiring.Lock()
-	defer d.retiring.Unlock()
-	removed, err := checkpoint.Retire(ctx, d.fence, c)
-	if d.checkFence(err) != nil {
-		d.notef("retention could not remove %s: %v", c.ID, err)
-	}
-	if removed {
-		d.post(ctx, gang.Retired{Checkpoint: c})
 	}
 }

@@ -50,7 +50,7 @@ func TestAgentsStayInTheirFoldersAndLimits(t *testing.T) {
 	for _, name := range []string{"control-token.json", "checkpoints/../control-token.json"} {
 		require.Equal(t, http.StatusBadRequest, status("GET", bridge.PathDownload+"?path="+run.Path(name), nil), name)
 	}
-	require.Equal(t, http.StatusBadRequest, status("POST", bridge.PathReport, strings.NewReader(`{"save": {"upload": "../../x"}}`)))
+	require.Equal(t, http.StatusBadRequest, status("POST", bridge.PathReport, strings.NewReader(`{"saves": {"shares": [{"upload": "../../x"}]}}`)))
 	require.Equal(t, http.StatusForbidden, status("POST", bridge.PathKill, nil))
 	huge := bytes.Repeat([]byte(" "), bridge.MaxRequest+1)
 	require.Equal(t, http.StatusRequestEntityTooLarge, status("POST", bridge.PathReport, bytes.NewReader(huge)))

@@ -21,7 +21,7 @@ func FuzzReports(f *testing.F) {
 {"seq": 2, "attempt": 1, "state": "ready", "devices": [{"id": "0"}], "reach": {}}
 `
 	f.Add([]byte(begun + `{"seq": 3, "attempt": 1, "state": "stopped", "ranks": [{"steps": 2, "metrics": {"a": {"value": "NaN"}}, "exit": {"signal": "SIGKILL"}}]}`))
-	f.Add([]byte(begun + `{"seq": 3, "attempt": 1, "state": "running", "daemons": ["x"], "save": {"seq": 1, "attempt": 1, "upload": "u"}, "holding": {"parts": [{"number": 1, "kind": "state"}]}}`))
+	f.Add([]byte(begun + `{"seq": 3, "attempt": 1, "state": "running", "daemons": ["x"], "saves": {"shares": [{"id": {"attempt": 1, "single": 1}, "kind": "state", "phase": "staged", "upload": "u"}]}, "passes": [{"name": "a"}]}`))
 	f.Add([]byte(begun + `{"seq": 3, "attempt": 1, "state": "stopped", "failure": {"kind": "mpi"}}
 {"seq": 1, "incarnation": 2, "state": "starting", "failure": {"kind": "device"}}`))
 	f.Fuzz(func(t *testing.T, reports []byte) {

@@ -39,13 +39,18 @@ func (d *driver) record(ctx context.Context, ended <-chan bridge.Status) (bridge
 		_ = d.log.flush(last)
 		return status, context.Cause(ctx)
 	}
-	stop()
 	d.stopConducting()
 	// A run that the store has failed must not wait for it a second time.
 	patience := d.plan.Recovery.StoreTimeout.Duration
 	if status.Failure != nil && status.Failure.Kind == bridge.FailStore || status.State == bridge.Killed {
 		patience = min(patience, 5*time.Second)
 	}
+	// The stored status is not renewed meanwhile, so this must end before the run would count as lost.
+	tidying := min(patience, bridge.Renewal+d.plan.Recovery.HeartbeatTimeout.Duration/2)
+	if !d.removals.await(tidying) {
+		d.notef("retention has not finished, so some older checkpoints stay in the store")
+	}
+	stop()
 	stored := make(chan error, 1)
 	closing, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -61,6 +66,13 @@ func (d *driver) record(ctx context.Context, ended <-chan bridge.Status) (bridge
 	case err = <-stored:
 	case <-time.After(patience + time.Second):
 		err = errors.New("the store does not answer")
+	}
+	if err == nil {
+		// The result stands. What is left over if this fails or is slow does no harm.
+		within(tidying, func() {
+			checkpoint.UnpinAll(ctx, d.fence, d.plan)
+			_ = d.fence.Seal(ctx)
+		})
 	}
 	if !d.do(ctx, func() { status = d.status() }) {
 		return status, context.Cause(ctx)
@@ -151,14 +163,10 @@ func (d *driver) storeResult(ctx context.Context) error {
 			err = d.fence.PutStatus(ctx, status)
 		}
 		if err == nil {
-			break
+			return nil
 		}
 		if d.checkFence(err) != nil && !bridge.Sleep(ctx, time.Second) {
 			return err
 		}
 	}
-	// The result stands. What is left over if these fail does no harm.
-	checkpoint.UnpinAll(ctx, d.fence, d.plan)
-	_ = d.fence.Seal(ctx)
-	return nil
 }

@@ -27,8 +27,11 @@ type (
 		Group int
 		Err   error
 	}
-	// Retired is the outcome of a Retire that removed its checkpoint.
-	Retired struct{ Checkpoint bridge.Checkpoint }
+	// Retired is the outcome of a Retire. Kept says that the checkpoint is pinned, or could not be removed.
+	Retired struct {
+		Checkpoint bridge.Checkpoint
+		Kept       bool
+	}
 	// Dump is the user's wish for the ranks' stacks.
 	Dump struct{}
 	// Kill is the user's wish to stop.
@@ -49,7 +52,7 @@ type (
 	Assign struct{ Executors []int }
 	// Commit is answered by Committed or CommitFailed.
 	Commit struct{ Draft checkpoint.Draft }
-	// Retire is answered by Retired, or not at all.
+	// Retire is answered by Retired.
 	Retire struct{ Checkpoint bridge.Checkpoint }
 	// Discard removes what is left of an upload in staging.
 	Discard struct{ Upload string }

@@ -41,12 +41,15 @@ type group struct {
 	since   time.Time
 	// stepped is true once an earlier attempt has made a step.
 	stepped bool
+	// warnedOfPosition is true once the log has said that a checkpoint is no good for a restart.
+	warnedOfPosition bool
 	// halted is the result that was imposed from outside, if one was.
 	halted *outcome
 
 	round Round
 	attemptState
 	saves
+	committedSaves
 }
 
 type outcome struct {
@@ -64,7 +67,6 @@ type attemptState struct {
 	reach     []string
 	daemons   []string
 	started   bool
-	choice    bridge.Choice
 	// savedAfter is how many of its steps the newest checkpoint has.
 	savedAfter              int64
 	savingSince, lastCommit time.Time
@@ -124,6 +126,7 @@ func (g *group) reassign() {
 func (g *group) gather() {
 	g.Attempt++
 	g.attemptState = attemptState{}
+	g.forgetSaves()
 	g.enter(gathering)
 	g.emit(Persist{})
 }
@@ -162,7 +165,7 @@ func (g *group) advance() {
 			}
 			return
 		}
-		g.commitNext()
+		g.advanceSaves()
 		switch {
 		case g.phase == stopping:
 			g.whileStopping()
@@ -177,8 +180,8 @@ func (g *group) advance() {
 			g.whilePreparing()
 		case g.phase == running:
 			g.whileRunning()
-		case g.phase == finishing && g.all(func(s *seat) bool { return s.in(bridge.AgentFinished) }) && !g.uploading():
-			g.finish()
+		case g.phase == finishing && g.all(func(s *seat) bool { return s.in(bridge.AgentFinished) }):
+			g.finishSaves()
 		}
 	}
 }
@@ -287,7 +290,6 @@ func (g *group) whileRunning() {
 			!slices.ContainsFunc(s.report.Ranks, func(rank bridge.RankReport) bool { return !rank.Exit.Clean() || rank.Exception != nil })
 	})
 	if exited {
-		g.othersWrote = len(written(g.members)) > 0
 		if g.index == 0 && g.activity() == bridge.InStart {
 			// A script that has no optimizer has worked all the same.
 			g.timeline.Recast(g.since, bridge.InTraining)
@@ -298,25 +300,21 @@ func (g *group) whileRunning() {
 	g.watchForHang()
 }
 
-func (g *group) finish() {
-	if failure := g.unfinishedSave(); failure != nil {
-		g.end(bridge.Failed, failure)
-	} else if !g.saving() {
-		g.end(bridge.Succeeded, nil)
-	}
-}
-
 func (g *group) assignment(s *seat) bridge.Assignment {
 	daemon := ""
 	if g.daemons != nil {
 		daemon = g.daemons[s.index-g.lead().index]
 	}
+	var parent *bridge.Checkpoint
+	if g.plan.Work.UsesParent {
+		parent = g.parent()
+	}
 	return bridge.Assignment{
 		Daemon: daemon, RankTable: g.rankTable, Reach: g.reach,
 		Version: g.version, Action: actions[g.phase], Attempt: g.Attempt, Restarts: g.Restarts,
 		GroupRank: s.index - g.lead().index, GroupSize: len(g.members), Peer: g.peer, Master: g.master,
-		Start: g.startKind, Checkpoint: g.start, BeganCold: len(g.resume) == 0,
+		Start: g.startKind, Checkpoint: g.start, BeganCold: len(g.resume) == 0, Parent: parent,
 		Window: g.round.Window, Next: g.round.Next,
-		Committed: s.committed, CommittedAs: s.committedAs, Choice: g.choice, OthersWrote: g.othersWrote, Dump: g.dump,
+		Saves: g.order, Dump: g.dump,
 	}
 }

@@ -56,7 +56,7 @@ func TestPreemptionIsFreeUntilTheTenthWithoutACommit(t *testing.T) {
 	for i := range 9 + 10 {
 		w.False(w.run.Ended())
 		if i == 9 {
-			w.agents[0].save(false)
+			w.agents[0].save()
 			w.settle()
 		}
 		w.remove(1, "Container container_1 on host: host1 was preempted.")
@@ -190,8 +190,7 @@ func TestWorkSinceTheLastCheckpointIsBookedAsLost(t *testing.T) {
 	for step := range 10 {
 		w.stepAll()
 		if w.pass(1); step == 5 {
-			w.agents[0].save(false)
-			w.agents[0].Save.Steps = 6
+			w.agents[0].save()
 		}
 	}
 	w.InDelta(1, w.status().Executors[1].Ranks[0].Rate, 0.3)

@@ -2,7 +2,6 @@ package gang_test
 
 import (
 	"flag"
-	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -39,12 +38,16 @@ func TestAnyOrderOfEvents(t *testing.T) {
 				a.obey(w.run.Assignment(a.AgentID))
 			case kind < 60:
 				w.settle()
+			case kind == 60:
+				a.spoil()
+			case kind == 61 && a.assignment.GroupRank == 0:
+				a.unknown = []string{"", "read ahead"}[dice/1000%2]
 			case kind < 72 && sharded:
 				a.step()
 				a.saveShard()
 			case kind < 72:
 				a.step()
-				a.save(false)
+				a.save()
 			case kind < 80:
 				w.finishCommit(dice/100%3 > 0)
 			case kind < 87:
@@ -88,8 +91,8 @@ func TestAnyOrderOfEvents(t *testing.T) {
 			w.LessOrEqual(group.Restarts, w.plan.Recovery.MaxRestarts)
 			w.Equal(group.State == bridge.Failed, group.Failure != nil)
 			committedItsLast := slices.ContainsFunc(status.Checkpoints, func(c bridge.Checkpoint) bool { return c.Group == index && c.Final })
-			if shards := w.agents[index].Holding.Shards; shards > 0 {
-				committedItsLast = w.uploads[fmt.Sprint(w.agents[index].AgentID, w.agents[index].saves)] && w.agents[index].handed.Shard == shards
+			if last := w.agents[index].Saves.LastShare; !last.IsZero() {
+				committedItsLast = !last.After(w.lastCommitted[index])
 			}
 			w.False(group.Failure != nil && group.Failure.Kind == bridge.FailStore && !w.storeDown, "a save is awaited that cannot come")
 			// An agent that came after the end knows nothing of the last save.

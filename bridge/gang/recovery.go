@@ -165,7 +165,7 @@ func (g *group) judge(cause *bridge.Failure) {
 	g.history.Mark(g.now, "restart", cause.Message)
 	g.recovered = append(g.recovered[max(0, len(g.recovered)+1-maxRecovered):], *cause)
 	cost := "at no cost to the budget"
-	if cause.Kind != bridge.FailPreempted && cause.Kind != bridge.FailDamaged {
+	if cause.Kind != bridge.FailPreempted && cause.Kind != bridge.FailDamaged && cause.Kind != bridge.FailPosition {
 		g.Restarts++
 		cost = fmt.Sprintf("%d of %d", g.Restarts, g.plan.Recovery.MaxRestarts)
 	}
@@ -194,10 +194,17 @@ func (g *group) verdict(cause *bridge.Failure) string {
 		if g.start == nil {
 			return "another attempt would fail in the same way"
 		}
-		g.damaged[g.start.ID] = true
+		g.unusable[g.start.ID] = true
 		if g.chooseStart(); g.start == nil && len(g.resume) > 0 {
 			return "there is no other checkpoint that this run may start from"
 		}
+		return ""
+	case bridge.FailPosition:
+		// The next attempt resumes nothing, so this cannot come twice in a row.
+		if g.startKind != bridge.StartResume {
+			return "another attempt would fail in the same way"
+		}
+		g.startOver()
 		return ""
 	case bridge.FailPreempted:
 		if g.Preemptions++; g.Preemptions >= maxPreemptions {

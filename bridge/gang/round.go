@@ -32,6 +32,7 @@ func (g *group) begin(round Round) {
 		return
 	}
 	g.round, g.attemptState = round, attemptState{}
+	g.forgetSaves()
 	if g.plan.Hourly == nil {
 		round.Own, round.Parent = g.past, g.plan.Resume[g.index]
 	}
@@ -61,9 +62,9 @@ func (g *group) begin(round Round) {
 }
 
 func (g *group) rest() {
-	training := hourly.Training{Readings: g.readings(g.savedAfter), Worked: g.worked()}
+	training := hourly.Training{Readings: g.readings(g.savedAfter), Worked: g.worked(), Passes: g.passes()}
 	for _, c := range g.checkpoints {
-		if !g.damaged[c.ID] {
+		if !g.unusable[c.ID] {
 			training.Model = &c
 		}
 	}

@@ -2,6 +2,7 @@ package gang
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,64 +12,44 @@ import (
 	"torchwick/bridge/checkpoint"
 )
 
+// This file is the driver's half of the save pipeline; package executor/saves is the other.
+// The agents report their shares. The group uploads the newest save that is complete on all of
+// them, commits it once every share is staged, and tells them which saves to let go.
+
 const commitRetryPause = time.Second
 
-// saves is a group's checkpoints, and the one commit that may be under way.
+// saves is the state of a group's saves on their way to the store.
 type saves struct {
-	// checkpoints is the round's own, oldest first, and resume is what it starts from, best first.
-	checkpoints, resume []bridge.Checkpoint
-	// past is the run's checkpoints of other windows.
-	past        []bridge.Checkpoint
-	damaged     map[string]bool
-	lastNumber  int
-	othersWrote bool
+	order bridge.SaveOrder
+	// holders has the group ranks with files in order.Newest and in order.Upload.
+	holders map[bridge.SaveID][]int
+	// dropped is the newest save that has failed, and problem the reason.
+	dropped bridge.SaveID
+	problem string
 
 	// draft stays until its commit is known to have taken place, since a failed one may have.
-	draft *checkpoint.Draft
-	// draftAgents holds the agent behind each of its parts.
-	draftAgents map[int]bridge.AgentID
-	inFlight    bool
-	retryAt     time.Time
+	draft    *checkpoint.Draft
+	inFlight bool
+	retryAt  time.Time
 
 	storeError   string
 	failingSince time.Time
 	moved        time.Time
 }
 
-// chooseStart picks the newest checkpoint that is not known to be damaged, for all executors.
-func (g *group) chooseStart() {
-	g.start, g.startKind = nil, bridge.StartCold
-	for _, c := range slices.Backward(g.checkpoints) {
-		if !g.damaged[c.ID] {
-			g.start, g.startKind = &c, bridge.StartResume
-			return
-		}
-	}
-	for _, c := range g.resume {
-		if !g.damaged[c.ID] {
-			g.start, g.startKind = &c, bridge.StartWarm
-			return
-		}
-	}
+// forgetSaves keeps the last commit, of which an agent may not have heard yet.
+func (g *group) forgetSaves() {
+	g.order = bridge.SaveOrder{Committed: g.order.Committed, Checkpoint: g.order.Checkpoint}
 }
 
-// written names files in these seats' checkpoint folders that no snapshot takes.
-func written(seats []*seat) (names []string) {
-	for _, s := range seats {
-		if report := s.current(); report != nil {
-			names = append(names, report.OwnFiles[:min(len(report.OwnFiles), max(0, 1000-len(names)))]...)
-		}
-	}
-	return names
-}
-
-func (g *group) finalInFlight() bool {
-	return g.draft != nil && g.draft.Manifest.Final && g.phase == finishing
-}
-
-func (g *group) commitNext() {
+func (g *group) advanceSaves() {
+	before := g.order
+	g.hearOfSaves()
 	g.chooseSave()
-	if lead := g.lead().current(); g.savingSince.IsZero() && lead != nil && (g.uploading() || lead.Saving && (lead.Save == nil || lead.Save.Seq > g.lead().committed)) {
+	if differ(before, g.order) {
+		g.reassign()
+	}
+	if g.savingSince.IsZero() && g.saving() {
 		g.savingSince = g.now
 	}
 	if g.draft == nil {
@@ -87,45 +68,134 @@ func (g *group) commitNext() {
 	}
 }
 
-func (g *group) nextDraft() *checkpoint.Draft {
-	lead := g.lead().current()
-	if lead == nil || lead.Save == nil || lead.Save.Seq <= g.lead().committed || lead.Save.Attempt != g.Attempt {
-		return nil
+// differ reports whether the agents must hear of a change at once.
+func differ(a, b bridge.SaveOrder) bool {
+	sameGather := slices.EqualFunc(a.Gather, b.Gather, func(x, y bridge.Save) bool { return x.ID == y.ID })
+	return a.Newest != b.Newest || a.Upload != b.Upload || !slices.Equal(a.Dropped, b.Dropped) || !sameGather
+}
+
+func (g *group) hearOfSaves() {
+	for report := range g.eachReport {
+		g.order.LastCall = bridge.LaterSave(g.order.LastCall, report.Saves.LastCall)
+		for _, share := range report.Saves.Shares {
+			if share.Phase.Dropped() {
+				g.drop(share.ID, share.Problem)
+			}
+		}
 	}
-	save, parts := lead.Save, map[int]bridge.Save{0: *lead.Save}
-	var lacking []string
-	switch {
-	case save.Final:
-		// The last checkpoint has every executor's files, and only if every rank has ended cleanly.
-		if g.phase != finishing || !g.all(func(s *seat) bool { return s.in(bridge.AgentFinished) }) || g.unfinishedSave() != nil {
+	// What the ranks have left is worth nothing if an executor has failed meanwhile.
+	if g.order.Final && g.phase != finishing {
+		g.drop(bridge.FinalSave(g.Attempt), "")
+	}
+}
+
+// isOpen reports whether a save may still be committed.
+func (g *group) isOpen(id bridge.SaveID) bool {
+	superseded := g.order.Newest.After(id) && id != g.order.Upload
+	return id.After(g.order.Committed) && !superseded && !slices.Contains(g.order.Dropped, id)
+}
+
+// drop gives a save up on every executor. Later ones go on.
+func (g *group) drop(id bridge.SaveID, problem string) {
+	if !g.isOpen(id) || g.draft != nil && id == g.order.Upload {
+		return
+	}
+	// Assignments that are on their way still hold the old list.
+	g.order.Dropped = append(slices.Clip(g.order.Dropped), id)
+	if id == g.order.Upload {
+		g.order.Upload = bridge.SaveID{}
+	}
+	if problem != "" {
+		g.dropped, g.problem = id, problem
+		g.note("%sa save is dropped: %s", g.label(), problem)
+	}
+}
+
+func (g *group) chooseSave() {
+	order := &g.order
+	order.Gather = nil
+	if lead := g.lead().current(); lead != nil {
+		for _, share := range lead.Saves.Shares {
+			if !share.ID.After(order.Newest) || !g.isOpen(share.ID) || !share.Phase.Complete() {
+				continue
+			}
+			if holders := g.findHolders(share); holders != nil {
+				order.Newest, order.Gather = share.ID, nil
+				order.Dropped = slices.DeleteFunc(slices.Clone(order.Dropped), share.ID.After)
+				g.holders = map[bridge.SaveID][]int{order.Upload: g.holders[order.Upload], share.ID: holders}
+			} else if share.ID.Snapshot > 0 {
+				order.Gather = append(order.Gather, share)
+			}
+		}
+	}
+	if g.draft == nil && g.sharesOf(order.Upload) == nil {
+		order.Upload = bridge.SaveID{}
+	}
+	if order.Upload.IsZero() && g.isOpen(order.Newest) && g.sharesOf(order.Newest) != nil {
+		order.Upload = order.Newest
+	}
+}
+
+// findHolders returns the group ranks that have files in a save, or nil while it is incomplete on any executor.
+func (g *group) findHolders(leads bridge.Save) (holders []int) {
+	if leads.Kind == bridge.SaveState && !leads.ID.IsFinal() {
+		return []int{0}
+	}
+	for groupRank, seat := range g.members {
+		share := seat.share(leads.ID)
+		if share == nil || !share.Phase.Complete() {
 			return nil
 		}
-		for groupRank, seat := range g.members {
-			if other := seat.report.Save; other != nil && other.Final {
-				parts[groupRank] = *other
-			}
-		}
-	case save.Part.Kind == bridge.SaveSnapshot:
-		lacking = written(g.members[1:])
-	default:
-		for groupRank, seat := range g.shareholders(save.Part.Kind) {
-			if seat.current() == nil || seat.report.Save == nil || seat.report.Save.Part != g.choice.Upload {
-				return nil
-			}
-			parts[groupRank] = *seat.report.Save
+		if groupRank == 0 || !share.Empty {
+			holders = append(holders, groupRank)
 		}
 	}
+	return holders
+}
+
+func (s *seat) share(id bridge.SaveID) *bridge.Save {
+	if report := s.current(); report != nil {
+		return report.Saves.Share(id)
+	}
+	return nil
+}
+
+// sharesOf returns a chosen save's shares by group rank, or nil if one of them is gone.
+func (g *group) sharesOf(id bridge.SaveID) map[int]bridge.Save {
+	if id.IsZero() || !id.After(g.order.Committed) {
+		return nil
+	}
+	shares := map[int]bridge.Save{}
+	for _, groupRank := range g.holders[id] {
+		share := g.members[groupRank].share(id)
+		if share == nil || !share.Phase.Complete() {
+			return nil
+		}
+		shares[groupRank] = *share
+	}
+	return shares
+}
+
+// nextDraft returns nil until every share of the chosen save is staged.
+func (g *group) nextDraft() *checkpoint.Draft {
+	parts, unknown := g.sharesOf(g.order.Upload), ""
+	for _, share := range parts {
+		if share.Phase != bridge.SaveStaged {
+			return nil
+		}
+		unknown = max(unknown, share.PositionUnknown)
+	}
+	if parts == nil {
+		return nil
+	}
+	save := parts[0]
 	g.lastNumber++
-	g.draftAgents = map[int]bridge.AgentID{}
-	for groupRank := range parts {
-		g.draftAgents[groupRank] = g.members[groupRank].report.AgentID
-	}
 	manifest := checkpoint.Manifest{
-		CodeHash: g.plan.Code.Hash, Executors: len(g.members), World: len(g.members) * g.plan.Work.Ranks,
+		CodeHash: g.plan.Code.Hash, Executors: len(g.members), World: len(g.members) * g.plan.Work.Ranks, Position: save.Position,
 		Checkpoint: bridge.Checkpoint{
 			ID: checkpoint.ID(g.plan.Run, g.plan.Mode, g.index, g.windowID(), g.lastNumber), Job: g.plan.Name, Run: g.plan.Run,
-			Group: g.index, Number: g.lastNumber, Step: g.base() + save.Steps, Committed: g.now, Kind: save.Part.Kind, Final: save.Final,
-			Window: g.windowID(), Trial: g.round.Trial, Worked: g.worked(), Readings: g.readings(save.Steps),
+			Group: g.index, Number: g.lastNumber, Step: g.base() + save.Steps, Committed: g.now, Kind: save.Kind, Final: save.ID.IsFinal(),
+			Window: g.windowID(), Trial: g.round.Trial, Worked: g.worked(), Readings: g.readings(save.Steps), PositionUnknown: unknown,
 		},
 	}
 	maps.DeleteFunc(manifest.Readings, func(_ string, reading bridge.Reading) bool { return reading.Steps > 0 })
@@ -135,52 +205,26 @@ func (g *group) nextDraft() *checkpoint.Draft {
 	if g.start != nil {
 		manifest.Parent = g.start.ID
 	}
-	return &checkpoint.Draft{Manifest: manifest, Parts: parts, Written: lacking}
-}
-
-// discard frees an upload that its agent has no more use for, unless a commit has.
-func (g *group) discard(upload string) {
-	if g.draft != nil {
-		for _, part := range g.draft.Parts {
-			if part.Upload == upload {
-				return
-			}
-		}
+	if manifest.Final {
+		manifest.Passes = g.passes()
 	}
-	if upload != "" {
-		g.emit(Discard{upload})
-	}
+	return &checkpoint.Draft{Manifest: manifest, Parts: parts}
 }
 
 func (g *group) committed(c bridge.Checkpoint) {
-	for groupRank, agent := range g.draftAgents {
-		if seat := g.members[groupRank]; seat.present() && seat.report.AgentID == agent {
-			seat.committed, seat.committedAs = g.draft.Parts[groupRank].Seq, c.ID
-		}
-	}
-	if number := g.draft.Parts[0].Part.Number; number > 0 {
-		g.choice.Upload, g.choice.Saved, g.choice.SavedNumber = bridge.Part{}, &c, number
-	}
-	g.checkpoints, g.savedAfter = append(g.checkpoints, c), g.draft.Parts[0].Steps
+	g.order.Committed, g.order.Checkpoint, g.order.Upload = g.order.Upload, &c, bridge.SaveID{}
+	g.savedAfter = g.draft.Parts[0].Steps
 	g.commits = bridge.Commits{Count: g.commits.Count + 1, LastSeconds: g.now.Sub(cmp.Or(g.savingSince, c.Committed)).Seconds()}
 	g.savingSince, g.lastCommit = time.Time{}, g.now
 	g.history.Mark(g.now, "checkpoint", fmt.Sprintf("%s (step %d)", c.ID, c.Step))
 	g.draft, g.inFlight, g.moved, g.Preemptions = nil, false, g.now, 0
 	g.setStoreError("")
 	g.note("%scommitted checkpoint %s (step %d, %s)", g.label(), c.ID, c.Step, bridge.Bytes(c.Bytes))
-
-	kept := 0
-	for _, old := range slices.Backward(g.checkpoints) {
-		if kept >= g.plan.Checkpoints.Keep {
-			g.emit(Retire{old})
-		} else if !g.damaged[old.ID] {
-			kept++
-		}
-	}
+	g.addCheckpoint(c)
 	switch {
 	case g.phase == ended:
 	case c.Final:
-		g.end(bridge.Succeeded, nil)
+		g.succeed()
 	default:
 		g.reassign()
 		g.emit(Persist{})
@@ -188,8 +232,89 @@ func (g *group) committed(c bridge.Checkpoint) {
 }
 
 func (g *group) commitFailed(err error) {
-	g.inFlight, g.retryAt = false, g.now.Add(commitRetryPause)
-	g.setStoreError(err.Error())
+	g.inFlight = false
+	if !errors.Is(err, checkpoint.ErrUncommittable) {
+		g.retryAt = g.now.Add(commitRetryPause)
+		g.setStoreError(err.Error())
+		return
+	}
+	g.draft = nil
+	g.drop(g.order.Upload, err.Error())
+	g.reassign()
+}
+
+// discardUploads frees those that an agent had a use for before, and has none for now.
+func (g *group) discardUploads(before, now *bridge.SaveReport) {
+	for _, share := range before.Shares {
+		kept := now.Share(share.ID)
+		inDraft := g.draft != nil && share.ID == g.order.Upload
+		if share.Upload != "" && !inDraft && (kept == nil || kept.Upload == "") {
+			g.emit(Discard{share.Upload})
+		}
+	}
+}
+
+func (g *group) finalInFlight() bool {
+	return g.draft != nil && g.draft.Manifest.Final && g.phase == finishing
+}
+
+// saving reports whether a save that can still be committed has yet to be.
+func (g *group) saving() bool {
+	if g.draft != nil || !g.order.Upload.IsZero() {
+		return true
+	}
+	lead := g.lead().current()
+	if lead == nil {
+		return false
+	}
+	return slices.ContainsFunc(lead.Saves.Shares, func(share bridge.Save) bool {
+		// An agent that has started its ranks answers for every snapshot, if only with a refusal.
+		return share.ID.Snapshot > 0 && g.isOpen(share.ID) && share.ID.After(g.order.Newest) &&
+			g.all(func(s *seat) bool { return s.current() != nil && len(s.report.Ranks) > 0 })
+	})
+}
+
+// finishSaves ends a group whose ranks have all exited cleanly, once its last save is committed.
+func (g *group) finishSaves() {
+	if g.saving() {
+		return
+	}
+	switch failure := g.lostLastSave(); {
+	case failure != nil:
+		g.end(bridge.Failed, failure)
+	case g.order.Final:
+	case slices.ContainsFunc(g.reports(), func(report *bridge.Report) bool { return report.Saves.Unsaved }):
+		g.order.Final = true
+		g.reassign()
+	default:
+		g.succeed()
+	}
+}
+
+// lostLastSave explains a last save that can never be committed, or returns nil.
+func (g *group) lostLastSave() *bridge.Failure {
+	var last bridge.SaveID
+	failure := &bridge.Failure{Kind: bridge.FailCheckpoint}
+	for report := range g.eachReport {
+		if report.Saves.LastShare.After(last) {
+			last = report.Saves.LastShare
+			failure.Executor, failure.Host = new(report.Executor), report.Host
+		}
+	}
+	if final := bridge.FinalSave(g.Attempt); slices.Contains(g.order.Dropped, final) {
+		last = final
+	}
+	switch {
+	case !last.After(g.order.Committed):
+		return nil
+	case last == g.dropped:
+		failure.Message = fmt.Sprintf("%sthe ranks have exited, and their last save was dropped: %s", g.label(), g.problem)
+		failure.Remedy = "--resume continues from the last committed checkpoint."
+	default:
+		failure.Message = fmt.Sprintf("%sthe ranks have exited, and sharded save %d lacks the shares of some of them", g.label(), last.Sharded)
+		failure.Remedy = "Every rank must make the same calls of torchwick.checkpoint(), and of torchwick.save() with per_rank or a sharded state, in the same order."
+	}
+	return failure
 }
 
 func (g *group) setStoreError(problem string) {
@@ -200,11 +325,6 @@ func (g *group) setStoreError(problem string) {
 	g.storeError = problem
 }
 
-// saving reports whether a snapshot that can still be committed has yet to be.
-func (g *group) saving() bool {
-	return g.draft != nil || g.uploading() || slices.ContainsFunc(g.reports(), func(report *bridge.Report) bool { return report.Saving })
-}
-
 // storeExhausted reports whether the group, with its ranks gone, has waited too long for a store that fails or stands still.
 func (g *group) storeExhausted() bool {
 	limit := g.plan.Recovery.StoreTimeout.Duration
@@ -213,14 +333,10 @@ func (g *group) storeExhausted() bool {
 }
 
 func (g *group) storeFailure() *bridge.Failure {
-	problem := g.storeError
-	if problem == "" {
-		problem = "it does not answer"
-	}
 	return &bridge.Failure{
 		Kind: bridge.FailStore,
 		Message: fmt.Sprintf("%sthe last checkpoint could not be committed to %s within store_timeout (%v): %s",
-			g.label(), g.plan.Store.URI(""), g.plan.Recovery.StoreTimeout, problem),
+			g.label(), g.plan.Store.URI(""), g.plan.Recovery.StoreTimeout, cmp.Or(g.storeError, "it does not answer")),
 		Remedy: "Check the store's health, quota and permissions. --resume continues from the last committed checkpoint.",
 	}
 }

@@ -22,8 +22,6 @@ type seat struct {
 	// floor is the lowest incarnation that is still listened to.
 	floor int64
 
-	committed   int
-	committedAs string
 	// base is the step that the reported ranks started from.
 	base int64
 	// rates holds the ranks' steps a second, up to the report that was marked last.
@@ -69,9 +67,7 @@ func (s *seat) hear(report bridge.Report) {
 		previous = &bridge.Report{}
 	}
 	s.report, s.heard = &report, g.now
-	if previous.Uploading != report.Uploading {
-		g.discard(previous.Uploading)
-	}
+	g.discardUploads(&previous.Saves, &report.Saves)
 	if s.current() != nil {
 		s.base = g.base()
 		g.noteProgress(previous, &report)
@@ -124,7 +120,7 @@ func (s *seat) lose(reason string, replace bool) {
 		return
 	}
 	g.emit(Assign{[]int{s.index}})
-	g.discard(s.report.Uploading)
+	g.discardUploads(&s.report.Saves, &bridge.SaveReport{})
 	if replace {
 		g.emit(Replace{s.report.SparkExecutor})
 	}

@@ -36,7 +36,8 @@ func New(plan *bridge.Plan, stored bridge.Status, checkpoints []bridge.Checkpoin
 	s := &Run{plan: plan, submitted: stored.Submitted, recovered: stored.Recovered, inherited: &stored, now: now, account: newAccount(stored, now)}
 	size := plan.Executors / plan.Groups()
 	for index := range plan.Groups() {
-		g := &group{Run: s, index: index, GroupStatus: bridge.GroupStatus{State: bridge.Starting}, saves: saves{damaged: map[string]bool{}}}
+		g := &group{Run: s, index: index, GroupStatus: bridge.GroupStatus{State: bridge.Starting}}
+		g.unusable, g.retiring = map[string]bool{}, map[string]bool{}
 		for range size {
 			seat := &seat{index: len(s.seats), group: g}
 			g.members, s.seats = append(g.members, seat), append(s.seats, seat)
@@ -86,9 +87,7 @@ func (s *Run) Step(event Event, now time.Time) []Effect {
 	case CommitFailed:
 		s.groups[event.Group].commitFailed(event.Err)
 	case Retired:
-		g := s.groups[event.Checkpoint.Group]
-		isIt := func(c bridge.Checkpoint) bool { return c.ID == event.Checkpoint.ID }
-		g.checkpoints, g.past = slices.DeleteFunc(g.checkpoints, isIt), slices.DeleteFunc(g.past, isIt)
+		s.groups[event.Checkpoint.Group].retired(event)
 	case Begin:
 		for _, g := range s.groups {
 			g.begin(event.Round)
@@ -155,6 +154,7 @@ func (s *Run) Status(now time.Time) bridge.Status {
 	status := bridge.NewStatus(s.plan, now)
 	status.Submitted, status.Recovered = s.submitted, slices.Clone(s.recovered)
 	status.Timeline, status.Causes, status.Commits = s.timeline.Clone(), maps.Clone(s.causes), s.commits
+	status.Passes = s.groups[0].passes()
 	results := map[bridge.State]bool{}
 	for _, g := range s.groups {
 		status.Groups = append(status.Groups, g.GroupStatus)

@@ -29,9 +29,12 @@ func newPlan(executors int, mode bridge.Mode) *bridge.Plan {
 type agent struct {
 	bridge.Report
 	assignment bridge.Assignment
-	saves      int
 	silent     bool
-	handed     bridge.Part
+	// lastSave is the newest that it has made, and uploads counts those that it has staged.
+	lastSave bridge.SaveID
+	uploads  int
+	// unknown makes its next saves have no known position.
+	unknown string
 }
 
 func (a *agent) obey(assignment bridge.Assignment) {
@@ -39,18 +42,14 @@ func (a *agent) obey(assignment bridge.Assignment) {
 		return
 	}
 	a.assignment = assignment
-	if a.Save != nil && a.Save.Seq == assignment.Committed {
-		a.Save, a.Saving = nil, false
-	}
 	if assignment.Action == bridge.ActionExit || assignment.Action == bridge.ActionLeave {
 		a.silent = true
 		return
 	}
 	if a.Attempt != assignment.Attempt {
 		a.Attempt, a.State, a.Ranks, a.Failure, a.Dumped = assignment.Attempt, bridge.AgentIdle, nil, nil, 0
-		a.Holding, a.handed = bridge.Holding{}, bridge.Part{}
+		a.Saves, a.lastSave = bridge.SaveReport{}, bridge.SaveID{Attempt: a.Attempt}
 	}
-	a.follow(assignment.Choice)
 	a.Dumped = assignment.Dump
 	switch {
 	case assignment.Action == bridge.ActionPrepare:
@@ -60,42 +59,61 @@ func (a *agent) obey(assignment bridge.Assignment) {
 	case assignment.Action == bridge.ActionStop:
 		a.State = bridge.AgentStopped
 		a.exitAll(&bridge.Exit{Signal: "SIGTERM", Stopped: true})
-		if a.Save != nil && a.Save.Final {
-			a.Save, a.Saving = nil, false
-		}
+	case assignment.Action == bridge.ActionFinish && a.State != bridge.AgentFinished:
+		a.State, a.Saves.Unsaved = bridge.AgentFinished, a.Saves.LastShare.IsZero()
 	}
-	if assignment.Action == bridge.ActionFinish && a.Save == nil && a.State != bridge.AgentFinished {
-		a.State = bridge.AgentFinished
-		if a.Holding.Shards == 0 {
-			a.save(true)
-		}
+	a.follow(assignment.Saves)
+}
+
+func (a *agent) hold(share bridge.Save) {
+	share.Phase, share.PositionUnknown = bridge.SaveReady, a.unknown
+	if a.Saves.Share(share.ID) == nil {
+		a.Saves.Shares = append(slices.Clone(a.Saves.Shares), share)
 	}
 }
+
+func (a *agent) isTraining() bool { return a.State == bridge.AgentRunning && a.Ranks[0].Exit == nil }
 
 // saveShard is a sharded save of the SDK, by all of this agent's ranks.
 func (a *agent) saveShard() {
-	if a.State != bridge.AgentRunning || a.Ranks[0].Exit != nil {
-		return
+	if a.isTraining() {
+		a.lastSave = a.lastSave.Next(bridge.SavePerRank)
+		a.Saves.LastShare = a.lastSave
+		a.hold(bridge.Save{ID: a.lastSave, Kind: bridge.SavePerRank})
 	}
-	a.Holding.Shards++
-	part := bridge.Part{Shard: a.Holding.Shards, Kind: bridge.SavePerRank}
-	if a.assignment.GroupRank == 0 {
-		part.Number = part.Shard
-	}
-	a.Holding.Parts = append(slices.Clone(a.Holding.Parts), part)
 }
 
-func (a *agent) follow(choice bridge.Choice) {
-	if a.Save != nil && a.Save.Part.Number > 0 && a.Save.Part != choice.Upload {
-		a.Save, a.Saving = nil, false
+// save is a snapshot of the lead's folder.
+func (a *agent) save() {
+	if a.isTraining() && a.assignment.GroupRank == 0 {
+		a.lastSave = a.lastSave.Next(bridge.SaveSnapshot)
+		a.hold(bridge.Save{ID: a.lastSave, Moment: bridge.Moment{Steps: a.Ranks[0].Steps}})
 	}
-	a.Holding.Parts = slices.DeleteFunc(slices.Clone(a.Holding.Parts), func(part bridge.Part) bool {
-		return part.Shard != choice.Upload.Shard && (part.Shard < choice.Newest.Shard || part.Shard == a.handed.Shard)
+}
+
+// spoil fails the newest share, unless that is staged.
+func (a *agent) spoil() {
+	a.Saves.Shares = slices.Clone(a.Saves.Shares)
+	if share := a.Saves.Share(a.lastSave); share != nil && share.Phase == bridge.SaveReady {
+		share.Phase, share.Problem = bridge.SaveFailed, "log still grows"
+	}
+}
+
+func (a *agent) follow(order bridge.SaveOrder) {
+	for _, asked := range order.Gather {
+		if a.assignment.GroupRank > 0 && len(a.Ranks) > 0 {
+			a.hold(bridge.Save{ID: asked.ID, Empty: a.Executor%2 == 0})
+		}
+	}
+	if order.Final {
+		a.hold(bridge.Save{ID: bridge.FinalSave(a.Attempt)})
+	}
+	a.Saves.Shares = slices.DeleteFunc(slices.Clone(a.Saves.Shares), func(share bridge.Save) bool {
+		return share.ID != order.Upload && (order.Newest.After(share.ID) || !share.ID.After(order.Committed) || slices.Contains(order.Dropped, share.ID))
 	})
-	holds := slices.ContainsFunc(a.Holding.Parts, func(part bridge.Part) bool { return part.Shard == choice.Upload.Shard })
-	if holds && a.handed != choice.Upload {
-		a.saves, a.handed, a.Saving = a.saves+1, choice.Upload, true
-		a.Save = &bridge.Save{Seq: a.saves, Attempt: a.Attempt, Part: choice.Upload, Upload: fmt.Sprint(a.AgentID, a.saves)}
+	if share := a.Saves.Share(order.Upload); share != nil && share.Phase == bridge.SaveReady && !share.Empty {
+		a.uploads++
+		share.Phase, share.Upload = bridge.SaveStaged, fmt.Sprint(a.AgentID, a.uploads)
 	}
 }
 
@@ -115,13 +133,6 @@ func (a *agent) step() {
 	}
 }
 
-func (a *agent) save(final bool) {
-	if a.assignment.GroupRank == 0 && a.Save == nil && (final || a.State == bridge.AgentRunning) {
-		a.saves++
-		a.Saving, a.Save = true, &bridge.Save{Seq: a.saves, Attempt: a.Attempt, Final: final, Upload: fmt.Sprint(a.AgentID, a.saves)}
-	}
-}
-
 func (a *agent) report() bridge.Report {
 	a.Seq++
 	report := a.Report
@@ -138,18 +149,22 @@ type world struct {
 	agents []*agent
 	born   int64
 
-	commits   []checkpoint.Draft
-	uploads   map[string]bool
-	newest    map[int]string
-	prepared  map[int]bridge.Assignment
-	effects   []gang.Effect
-	storeDown bool
+	commits []checkpoint.Draft
+	uploads map[string]bool
+	// lastCommitted holds each group's newest save in the store.
+	lastCommitted map[int]bridge.SaveID
+	retiring      map[string]bool
+	newest        map[int]string
+	prepared      map[int]bridge.Assignment
+	effects       []gang.Effect
+	storeDown     bool
 }
 
 func newWorld(t require.TestingT, plan *bridge.Plan) *world {
 	w := &world{
 		Assertions: require.New(t), plan: plan, now: time.Unix(1e9, 0), agents: make([]*agent, plan.Executors),
-		uploads: map[string]bool{}, newest: map[int]string{}, prepared: map[int]bridge.Assignment{},
+		uploads: map[string]bool{}, lastCommitted: map[int]bridge.SaveID{}, retiring: map[string]bool{},
+		newest: map[int]string{}, prepared: map[int]bridge.Assignment{},
 	}
 	w.run = gang.New(plan, bridge.Status{}, nil, w.now)
 	for executor := range plan.Executors {
@@ -178,13 +193,16 @@ func (w *world) send(event gang.Event) {
 			group, save := effect.Draft.Manifest.Group, effect.Draft.Parts[0]
 			w.False(slices.ContainsFunc(w.commits, func(d checkpoint.Draft) bool { return d.Manifest.Group == group }), "two commits at once")
 			w.False(w.uploads[save.Upload], "a save is committed twice")
-			w.Equal(w.prepared[group].Attempt, save.Attempt, "an attempt commits beside its successor")
+			w.Equal(w.prepared[group].Attempt, save.ID.Attempt, "an attempt commits beside its successor")
 			for groupRank := range w.plan.Executors / w.plan.Groups() {
-				w.True(!save.Part.Kind.Sharded() || effect.Draft.Parts[groupRank].Part == save.Part, "a commit lacks a share, or mixes saves")
+				hasFiles := save.ID.Snapshot == 0 || groupRank%2 == 1
+				w.True(!hasFiles || effect.Draft.Parts[groupRank].ID == save.ID, "a commit lacks a share, or mixes saves")
 			}
 			w.commits = append(w.commits, effect.Draft)
 		case gang.Retire:
 			w.NotEqual(w.newest[effect.Checkpoint.Group], effect.Checkpoint.ID, "the newest checkpoint is retired")
+			w.False(w.retiring[effect.Checkpoint.ID], "a removal is asked for twice")
+			w.retiring[effect.Checkpoint.ID] = true
 		}
 	}
 	for executor, a := range w.agents {
@@ -197,7 +215,7 @@ func (w *world) send(event gang.Event) {
 		if assignment.Checkpoint != nil {
 			start = assignment.Checkpoint.ID
 		}
-		w.Equal(w.newest[group], start, "an executor starts from another checkpoint than the newest")
+		w.Equal(w.newest[group], start, "an executor starts from another checkpoint than the newest whose position is known")
 		w.prepared[group] = assignment
 	}
 }
@@ -212,13 +230,16 @@ func (w *world) finishCommit(succeeds bool) {
 		w.send(gang.CommitFailed{Group: draft.Manifest.Group, Err: errors.New("safe mode")})
 		return
 	}
-	w.uploads[draft.Parts[0].Upload], w.newest[draft.Manifest.Group] = true, draft.Manifest.ID
+	w.uploads[draft.Parts[0].Upload], w.lastCommitted[draft.Manifest.Group] = true, draft.Parts[0].ID
+	if draft.Manifest.PositionUnknown == "" {
+		w.newest[draft.Manifest.Group] = draft.Manifest.ID
+	}
 	w.send(gang.Committed{Checkpoint: draft.Manifest.Checkpoint})
 }
 
 // settle lets every message through, with no time passing.
 func (w *world) settle() {
-	for range 8 {
+	for range 12 {
 		for _, a := range w.agents {
 			if !a.silent {
 				w.send(gang.Reported{Report: a.report()})

@@ -54,7 +54,7 @@ func usable(ctx context.Context, s store.Store, plan *bridge.Plan, ref string, g
 	for _, c := range listed[:min(len(listed), 1+maxFallbacks)] {
 		var manifest *checkpoint.Manifest
 		if manifest, err = checkpoint.Read(ctx, s, c); err == nil {
-			err = manifest.CheckResume(plan.Executors/plan.Groups(), plan.Work.Ranks, nil)
+			err = manifest.CheckResume(plan.Executors/plan.Groups(), plan.Work.Ranks)
 		}
 		switch {
 		case err == nil:

@@ -17,6 +17,7 @@ type Training struct {
 	Model *bridge.Checkpoint
 	// Readings holds rank 0's, with their steps counted from the model's.
 	Readings map[string]bridge.Reading
+	Passes   []bridge.Pass
 	// Worked is false if steps were counted, and there was neither a step nor a report.
 	Worked        bool
 	ApplicationID string
@@ -45,6 +46,7 @@ func (k *Keeper) Decide(ctx context.Context, trial *Trial, training Training) er
 	result := k.NewResult(trial.Window, bridge.WindowPublished, Judge(k.plan.Hourly.Gate, candidate))
 	result.Checkpoint, result.Parent, result.Metrics = training.Model.ID, parentID(trial.Parent), bridge.Values(training.Readings)
 	result.Model, result.CodeHash, result.ApplicationID = training.Model, k.plan.Code.Hash, training.ApplicationID
+	result.Passes = training.Passes
 	if result.Feed, result.Rows = &trial.Feed, trial.Feed.Rows(); trial.First {
 		result.Origin = new(append([]bridge.Checkpoint{}, trial.Parent...))
 	}

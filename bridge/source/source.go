@@ -52,8 +52,14 @@ func (f *Files) Stat(ctx context.Context, location bridge.Location) (store.Entry
 	return system.Stat(ctx, name)
 }
 
-// Freeze lists the file at a location, or the files below it but for the names that skip matches.
-func (f *Files) Freeze(ctx context.Context, location bridge.Location, skip func(name string) bool) (bridge.Source, error) {
+// Names lists the entries of the folder at a location.
+func (f *Files) Names(ctx context.Context, location bridge.Location) ([]string, error) {
+	system, name := f.at(location, "")
+	return store.Names(ctx, system, name)
+}
+
+// Freeze lists the file at a location, or the files below it but for those whose path from there skip matches.
+func (f *Files) Freeze(ctx context.Context, location bridge.Location, skip func(below string) bool) (bridge.Source, error) {
 	top, err := f.Stat(ctx, location)
 	if err != nil {
 		return bridge.Source{}, err
@@ -72,7 +78,7 @@ func (f *Files) Freeze(ctx context.Context, location bridge.Location, skip func(
 		}
 		for _, entry := range entries {
 			switch below := path.Join(folders[0], entry.Name); {
-			case skip != nil && skip(entry.Name):
+			case skip != nil && skip(below):
 			case len(frozen.Files)+len(folders) > MaxFiles:
 				return frozen, fmt.Errorf("%s %w", location.URI(""), ErrTooMany)
 			case entry.Mode.IsDir():

@@ -35,6 +35,7 @@ func (r *resolver) work(site Site, spark bridge.Spark) (bridge.Work, string) {
 	} else if set && v.text != "" {
 		work.Python = v.text
 	}
+	work.UsesParent = uses(work, bridge.PlaceholderParentDir)
 	r.devices(&work)
 	work.Preload, work.PreloadModules = r.preload()
 	for _, file := range strings.FieldsFunc(spark.Files, func(c rune) bool { return c == ',' }) {
@@ -69,6 +70,17 @@ func (r *resolver) work(site Site, spark bridge.Spark) (bridge.Work, string) {
 		work.Script, code = r.script(entries[0], code, codeSet)
 	}
 	return work, code
+}
+
+// uses reports whether the ranks are given a placeholder.
+func uses(work bridge.Work, placeholder string) (found bool) {
+	for _, text := range slices.Concat(work.Args, work.Command, slices.Collect(maps.Values(work.Env))) {
+		bridge.Expand(text, func(word string) string {
+			found = found || word == placeholder
+			return ""
+		})
+	}
+	return found
 }
 
 // script returns the script's path within the code folder. Unless that folder was named, a script
@@ -138,7 +150,7 @@ func (r *resolver) templates(key string) (texts []string) {
 }
 
 func (r *resolver) template(v value) string {
-	placeholders := []string{bridge.PlaceholderCheckpointDir, bridge.PlaceholderExecutor, bridge.PlaceholderRun}
+	placeholders := []string{bridge.PlaceholderCheckpointDir, bridge.PlaceholderParentDir, bridge.PlaceholderExecutor, bridge.PlaceholderRun}
 	placeholders = append(placeholders, bridge.WindowPlaceholders...)
 	for _, name := range slices.Sorted(maps.Keys(r.tables["inputs"])) {
 		placeholders = append(placeholders, bridge.PlaceholderInput+name)

@@ -93,6 +93,11 @@ func (j *jobFlags) showStatus(status bridge.Status) error {
 	if metrics := status.First().Metrics; len(metrics) > 0 {
 		fmt.Fprintf(table, "metrics\t%s\n", metrics)
 	}
+	// All of them are in the JSON.
+	for _, pass := range status.Passes[max(0, len(status.Passes)-5):] {
+		early := map[bool]string{true: ", ended early"}[pass.EndedEarly]
+		fmt.Fprintf(table, "pass\t%s%s\n", pass, early)
+	}
 	if seconds := status.Timeline.Seconds; len(seconds) > 0 {
 		fmt.Fprintf(table, "time\t%.0f%% useful:", 100*status.Timeline.Useful())
 		for _, activity := range bridge.Activities {

@@ -46,12 +46,33 @@ func Slot(localRank int) int { return (localRank + 1) * slotWords }
 // Generation rises whenever the checkpoint folder may have changed.
 func (c *Counters) Generation() *atomic.Int64 { return &c.words[0] }
 
-// Steps counts a rank's optimizer steps.
-func (c *Counters) Steps(localRank int) int64 { return c.words[Slot(localRank)].Load() }
+// The words of a slot.
+const (
+	wordSteps = iota
+	wordBusy
+	wordInRound
+	wordWorkerSteps
+)
+
+func (c *Counters) word(localRank, word int) *atomic.Int64 { return &c.words[Slot(localRank)+word] }
+
+// Steps counts a rank's steps, with those that its workers made before its own first.
+func (c *Counters) Steps(localRank int) int64 {
+	return c.word(localRank, wordSteps).Load() + c.word(localRank, wordWorkerSteps).Load()
+}
+
+// CountWorkerStep hears that one of a rank's workers has made so many steps. Calls must not overlap.
+func (c *Counters) CountWorkerStep(localRank int, steps int64) {
+	count := c.word(localRank, wordWorkerSteps)
+	count.Store(max(count.Load(), steps))
+}
+
+// InRound counts the steps of a rank's further optimizers, which are progress but no steps of their own.
+func (c *Counters) InRound(localRank int) int64 { return c.word(localRank, wordInRound).Load() }
 
 // Busy is the time that a rank has worked on its steps by itself.
 func (c *Counters) Busy(localRank int) time.Duration {
-	return time.Duration(c.words[Slot(localRank)+1].Load())
+	return time.Duration(c.word(localRank, wordBusy).Load())
 }
 
 // Close frees the counters. Nothing may use them afterwards.

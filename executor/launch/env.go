@@ -34,6 +34,10 @@ func baseEnv(c Config) map[string]string {
 		"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1",
 		"TORCHWICK_RUN":                   c.Run, "TORCHWICK_EXECUTOR": strconv.Itoa(c.Executor), "TORCHWICK_CHECKPOINT_DIR": c.CheckpointDir,
 	})
+	env["TORCHWICK_PARENT_DIR"] = ""
+	if c.Work.UsesParent {
+		env["TORCHWICK_PARENT_DIR"] = c.ParentDir
+	}
 	maps.Copy(env, c.Devices.Env())
 	if c.Work.ReadsData {
 		// The one thread that importing pyarrow starts would rule out forking.
@@ -57,7 +61,8 @@ func (c Config) addSDK(env map[string]string) {
 
 func (c Config) expand(text string, more map[string]string) string {
 	values := map[string]string{
-		bridge.PlaceholderCheckpointDir: c.CheckpointDir, bridge.PlaceholderExecutor: strconv.Itoa(c.Executor), bridge.PlaceholderRun: c.Run,
+		bridge.PlaceholderCheckpointDir: c.CheckpointDir, bridge.PlaceholderParentDir: c.ParentDir,
+		bridge.PlaceholderExecutor: strconv.Itoa(c.Executor), bridge.PlaceholderRun: c.Run,
 	}
 	maps.Copy(values, more)
 	return bridge.Expand(text, func(word string) string { return values[word] })
@@ -85,6 +90,8 @@ func (c Config) rankEnv(r Rank) map[string]string {
 		// No agent hosts the store: rank 0 does.
 		"TORCHELASTIC_USE_AGENT_STORE": "False",
 		"TORCHWICK_START":              string(a.Start), "TORCHWICK_AGENT": r.Socket, "TORCHWICK_WINDOW": a.Window.ID(), "TORCHWICK_DATA": "",
+		// A rank's workers may set torchrun's variables for a group of their own.
+		"TORCHWICK_PLACE": strings.Join([]string{strconv.Itoa(localRank), rank, world}, " "),
 	}
 	if r.Data != nil {
 		env["TORCHWICK_DATA"] = r.Data(localRank)
@@ -109,6 +116,22 @@ func (c Config) rankEnv(r Rank) map[string]string {
 		}
 	}
 	return env
+}
+
+// lateVariables names what a preloader lacks, or has before it means anything.
+func (c Config) lateVariables() []string {
+	names := []string{"TORCHWICK_CHECKPOINT_DIR", "TORCHWICK_PARENT_DIR", "RANK_TABLE_FILE", "RANK_ID", "RANK_SIZE"}
+	names = slices.AppendSeq(names, maps.Keys(c.rankEnv(Rank{})))
+	for name, value := range c.Work.Env {
+		// Any placeholder stands for a folder, or for a value, that is filled later.
+		if bridge.Expand(value, func(string) string { return "" }) != value {
+			names = append(names, name)
+		}
+	}
+	if c.Work.MPI {
+		names = append(names, "OMPI_COMM_WORLD_*", "PMI_*", "PMIX_*", "MPI_LOCAL*")
+	}
+	return names
 }
 
 func environ(layers ...map[string]string) (entries []string) {

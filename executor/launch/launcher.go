@@ -36,8 +36,8 @@ type Config struct {
 	Executor    int
 	MaxRestarts int
 	// Dir takes the launcher's own files.
-	Dir, CodeDir, CheckpointDir, TempDir string
-	Devices                              *device.Set
+	Dir, CodeDir, CheckpointDir, ParentDir, TempDir string
+	Devices                                         *device.Set
 }
 
 // Launcher starts this executor's ranks, attempt after attempt.
@@ -85,7 +85,7 @@ func New(config Config, reaper *proc.Reaper, log *output.Queue) (*Launcher, erro
 	}
 	program, err := json.Marshal(map[string]any{
 		"script": config.Work.Script, "module": config.Work.Module, "preload": preload, "optional": optional,
-		"needs_torch": !config.Work.MPI, "own": append([]string{}, config.Work.PreloadModules...),
+		"needs_torch": !config.Work.MPI, "own": append([]string{}, config.Work.PreloadModules...), "late_variables": config.lateVariables(),
 	})
 	python, subErr := fs.Sub(embedded, "python")
 	if err := errors.Join(err, subErr); err != nil {

@@ -1,11 +1,15 @@
 """torchwick.batches on real Parquet files, with no agent. Each rank is played in turn."""
 
+import contextlib
 import datetime
 import decimal
+import io
 import itertools
+import json
 import os
 import random
 import tempfile
+import threading
 import unittest
 from pathlib import Path
 
@@ -14,19 +18,19 @@ import pyarrow.parquet as pq
 import torch
 
 import torchwick
-from torchwick import _batches, _position, _rows
+from torchwick import _blocks, _ledger, _local, _rows
 
 
 class Batches(unittest.TestCase):
     def setUp(self):
         self.top = Path(self.enterContext(tempfile.TemporaryDirectory()))
         os.environ.update(TORCHWICK_DATA=str(self.top / "data"), TORCHWICK_CHECKPOINT_DIR=str(self.top / "saves"))
+        self.said = self.enterContext(contextlib.redirect_stderr(io.StringIO()))
         self.restart()
 
     def restart(self, rank=0, world=1):
         os.environ.update(RANK=str(rank), WORLD_SIZE=str(world))
-        _position.positions.clear()
-        _position.passes_begun.clear()
+        _ledger.current = _ledger.Ledger()
 
     def write(self, name, columns, **options):
         path = Path(os.environ["TORCHWICK_DATA"], name)
@@ -54,16 +58,16 @@ class Batches(unittest.TestCase):
         return found
 
     def test_every_row_once_in_as_many_batches_from_any_position(self):
-        self.addCleanup(setattr, _batches, "BLOCK_ROWS", _batches.BLOCK_ROWS)
+        self.addCleanup(setattr, _blocks, "BLOCK_ROWS", _blocks.BLOCK_ROWS)
         self.addCleanup(setattr, _rows, "READ_ROWS", _rows.READ_ROWS)
         for seed in range(60):
             draw = random.Random(seed)
-            _batches.BLOCK_ROWS, _rows.READ_ROWS = draw.randint(1, 40), draw.randint(1, 30)
+            _blocks.BLOCK_ROWS, _rows.READ_ROWS = draw.randint(1, 40), draw.randint(1, 30)
             os.environ["TORCHWICK_DATA"] = str(self.top / str(seed))
             sizes = [draw.choice([0, 1, 2, 7, 90]) for _ in range(draw.randint(0, 7))] + [draw.randint(5, 60)]
             self.numbered(sizes, row_group_size=draw.choice([3, 20, 1000]))
             world, size = draw.randint(1, 5), draw.randint(2, 25)
-            options = {"shuffle": draw.random() < 0.5, "seed": seed, "epochs": 2}
+            options = {"shuffle": draw.random() < 0.5, "seed": seed, "epochs": 2, "prefetch": seed % 3}
             ranks = []
             for rank in range(world):
                 self.restart(rank, world)
@@ -74,14 +78,18 @@ class Batches(unittest.TestCase):
             for epoch in (slice(count // 2), slice(count // 2, None)):
                 self.assertEqual(list(range(sum(sizes))), sorted(i for r in ranks for b in r[epoch] for i in b), seed)
 
-            self.restart(0, world)
             stop = draw.randint(0, count)
-            list(itertools.islice(torchwick.batches(size, **options), stop))
-            torchwick.save({})
-            for rank in range(world):
-                self.restart(rank, world)
-                torchwick.load()
-                self.assertEqual(ranks[rank][stop:], self.ids(torchwick.batches(size, **options)), seed)
+            # A loop with a number would make these calls count as different passes.
+            for text in ("", *map(str, range(world))):
+                rank = int(text) if text else None
+                self.restart(rank or 0, world)
+                if rank is not None:
+                    torchwick.load()
+                found = self.ids(itertools.islice(torchwick.batches(size, **options), stop if rank is None else None))
+                if rank is None:
+                    torchwick.save({})
+                else:
+                    self.assertEqual(ranks[rank][stop:], found, seed)
 
     def test_shuffling_depends_on_the_seed_and_the_epoch(self):
         self.numbered([50, 50])
@@ -103,9 +111,86 @@ class Batches(unittest.TestCase):
             return [len(torchwick.batches(10, name=name)) for name in ("train", "train", "train", "score", "new")]
 
         self.assertEqual([0, 3, 4, 0, 4], left())
-        self.assertEqual([0, 2, 2, 2, 2], left(world=2))
+        self.assertEqual([0, 2, 2, 0, 2], left(world=2))
+        self.assertIn("the pass train starts over, since at the checkpoint world_size was 1", self.said.getvalue())
         self.numbered([30])
         self.assertEqual([3] * 5, left())
+
+    def test_a_position_of_the_first_release_holds(self):
+        self.numbered([40])
+        torchwick.save({})
+        passes = {"train": {"number": 1, "shape": {"batch_size": 10, "world_size": 1}, "batches": 3}}
+        notes = {"format": 1, "world_size": 1, "positions": {"data": _rows.share().id, "passes": passes}}
+        (torchwick.load_folder() / "_sdk.json").write_text(json.dumps(notes))
+        self.restart()
+        torchwick.load()
+        counts = []
+        for _ in range(3):
+            counts.append(sum(1 for _ in torchwick.batches(10)))
+        self.assertEqual([0, 1, 4], counts)
+        self.assertIn("the pass train comes back empty", self.said.getvalue())
+
+    def train(self, source, stop=None):
+        """Returns the ids that the model has, and saves it after each batch."""
+        seen = torchwick.load() or []
+        for batch in itertools.islice(source, stop):
+            seen += batch["id"].tolist()
+            torchwick.save(seen)
+        return seen
+
+    def test_load_may_follow_the_call_and_resume_may_be_off(self):
+        self.numbered([40])
+        self.train(torchwick.batches(10), 2)
+        self.restart()
+        self.assertEqual(list(range(40)), self.train(torchwick.batches(10)))
+        self.restart()
+        self.assertEqual(80, len(self.train(torchwick.batches(10, resume=False))))
+
+    def test_a_save_whose_position_is_unknown_is_not_resumed_from(self):
+        def ahead(source):
+            yield from [*source]
+
+        self.numbered([60])
+        torchwick.save([-1])
+        self.train(ahead(torchwick.batches(10)), 5)
+        self.restart()
+        self.assertEqual(list(range(-1, 60)), self.train(torchwick.batches(10)))
+        self.assertIn("it is not known which rows", self.said.getvalue())
+
+    def test_a_run_after_one_that_finished_gets_all_rows(self):
+        self.numbered([40])
+        self.train(torchwick.batches(10))
+        _local.note_exit(torchwick.load_folder(), os.getpid())
+        self.restart()
+        self.assertEqual(2 * list(range(40)), self.train(torchwick.batches(10)))
+        self.assertIn("had finished, so this one reads all rows again", self.said.getvalue())
+
+    def test_prefetch_passes_errors_on_and_ends_with_its_pass(self):
+        self.write("part", {"id": [*range(99), None]})
+        with self.assertRaisesRegex(torchwick.DataError, "has nulls"):
+            list(torchwick.batches(10, prefetch=2))
+        next(torchwick.batches(1, fill=0, prefetch=2))
+        self.assertNotIn("torchwick prefetch", [thread.name for thread in threading.enumerate()])
+
+    def test_workers_share_a_pass_in_its_order(self):
+        self.numbered([37])
+
+        class Rows(torch.utils.data.IterableDataset):
+            made_before = torchwick.batches(5, shuffle=True)
+
+            def __iter__(self):
+                return iter(self.made_before)
+
+        loader = torch.utils.data.DataLoader(Rows(), batch_size=None, num_workers=2)
+        self.assertEqual(self.ids(torchwick.batches(5, shuffle=True)), self.ids(loader))
+
+    def test_a_table_with_a_log_is_refused(self):
+        self.write("dt=1/part", {"id": [1]})
+        (self.top / "data" / "_delta_log").mkdir()
+        for folder in ("", "data", "data/dt=1"):
+            os.environ["TORCHWICK_DATA"] = str(self.top / folder)
+            with self.assertRaisesRegex(torchwick.DataError, "a Delta table"):
+                torchwick.batches(1)
 
     def test_types(self):
         moment = datetime.datetime(2026, 3, 1, 10, 0, 0, 5, datetime.timezone.utc)

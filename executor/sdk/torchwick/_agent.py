@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from . import _state
+from . import _state, _world
 
 
 class AgentError(RuntimeError):
@@ -26,7 +26,7 @@ class Line(threading.local):
     answers: Any
 
     def call(self, name: str, **arguments: Any) -> Any:
-        request = {"call": name, "rank": int(os.environ["LOCAL_RANK"]), **arguments}
+        request = {"call": name, "rank": _world.place().local_rank, "pid": os.getpid(), **arguments}
         try:
             if self.pid != os.getpid():
                 self.connect()
@@ -65,7 +65,9 @@ class Agent:
         self.mappings = _state.Mappings()
 
     @contextlib.contextmanager
-    def saving(self, kind: str, sizes: dict[str, int], step: int | None) -> Iterator[dict[str, Any]]:
+    def saving(
+        self, kind: str, sizes: dict[str, int], step: int | None, notes: _state.Notes
+    ) -> Iterator[dict[str, Any]]:
         place = line.call("begin", kind=kind, sizes=sizes)
         try:
             yield place
@@ -73,22 +75,24 @@ class Agent:
             with contextlib.suppress(AgentError):
                 line.call("abort")
             raise
-        line.call("finish", step=step)
+        line.call("finish", step=step, reason=notes.get("position_unknown", ""))
 
-    def save(self, packed: _state.Packed | None, per_rank: bool, step: int | None) -> None:
-        with self.saving("per_rank" if per_rank else "state", packed.sizes if packed else {}, step) as place:
+    def save(self, packed: _state.Packed | None, per_rank: bool, step: int | None, notes: _state.Notes) -> None:
+        with self.saving("per_rank" if per_rank else "state", packed.sizes if packed else {}, step, notes) as place:
             if packed and "files" in place:
                 packed.write(place["files"], self.mappings)
 
     @contextlib.contextmanager
-    def folder(self, step: int | None) -> Iterator[Path]:
-        with self.saving("files", {}, step) as place:
+    def folder(self, step: int | None, notes: _state.Notes) -> Iterator[Path]:
+        """The notes are read when the block has ended."""
+        with self.saving("files", {}, step, notes) as place:
             yield Path(place["folder"])
 
-    def newest(self) -> tuple[Path | None, bool]:
-        """Also says whether that is only what this run has put into {checkpoint_dir} before its first save."""
+    def newest(self) -> _state.Found | None:
         found = line.call("load")
-        return Path(found["folder"]) if found["folder"] else None, found["incidental"]
+        if not found["folder"]:
+            return None
+        return _state.Found(Path(found["folder"]), found["incidental"], found["position_unknown"])
 
     def report(self, metrics: dict[str, float]) -> None:
         line.call("report", metrics={name: repr(value) for name, value in metrics.items()})

@@ -1,106 +1,113 @@
-"""Batches: as many on every rank, every row once, from any position."""
+"""torchwick.batches: hands a pass's batches to the script, and tells the ledger of each."""
 
 from __future__ import annotations
 
+import itertools
 import operator
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from . import _position, _rows, _world
+from . import _callers, _local, _prefetch, _rows, _world
+from ._blocks import Cutter
+from ._ledger import ledger
+from ._position import Pass
+from ._reading import Reading
 from ._rows import DataError
-
-# Rows are converted, and shuffled, in blocks of whole batches of about this size.
-BLOCK_ROWS = 1 << 16
+from ._tally import ROWS
 
 
 class Batches:
-    """One pass. It is an iterator, whose len() counts the batches that are left."""
+    """One pass. It is an iterator, whose len() counts the batches that are left.
 
-    def __init__(
-        self, size: int, columns: list[str] | None, seed: int | None, epochs: int, fill: Any, name: str
-    ) -> None:
-        self.share = _rows.share()
-        from . import _columns
+    It takes its position when it is first used, so that the script may call load() after batches().
+    """
 
-        world, total = _world.size(), self.share.total_rows
-        self.rows = sum(span.rows for span in self.share.spans)
-        self.per_epoch = -(-total // (world * size))
-        if total // world < self.per_epoch:
-            raise DataError(f"{total} rows make no equal number of batches of up to {size} on {world} ranks")
-        self.per_block = max(1, BLOCK_ROWS // size)
-        self.columns, self.seed, self.length = columns, seed, epochs * self.per_epoch
-        self.converter = _columns.Converter(columns, fill, self.share.partition_types)
-        key = name if seed is None else f"{name} with seed {seed}"
-        self.position = _position.begin(key, {"batch_size": size, "world_size": world}, self.length)
-        self.stream = self.generate()
+    def __init__(self, cutter: Cutter, call: Pass, prefetch: int) -> None:
+        self.cutter, self.call, self.prefetch = cutter, call, prefetch
+        self.reading: Reading | None = None
+        self.stream: Iterator[tuple[int, dict[str, Any]]] | None = None
+        self.pid = os.getpid()
+        self.is_split_by_script = False
+        self.look_at_worker()
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        return self.stream
+    def look_at_worker(self) -> None:
+        if _world.loader_worker() and _callers.splits_among_workers():
+            self.is_split_by_script = True
 
-    def __next__(self) -> dict[str, Any]:
-        return next(self.stream)
+    def begin(self) -> Reading:
+        if self.pid != os.getpid():
+            # It was made before a DataLoader started this worker.
+            self.pid, self.reading, self.stream = os.getpid(), None, None
+        if self.reading is None:
+            self.reading = ledger().begin(self.call)
+        return self.reading
 
     def __len__(self) -> int:
-        return max(0, self.length - int(self.position["batches"]))
+        record = self.begin().record
+        return max(0, record.length - record.batches)
 
-    def first_row(self, batch: int) -> int:
-        return self.rows * min(batch, self.per_epoch) // self.per_epoch
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        self.look_at_worker()
+        return self
 
-    def generate(self) -> Iterator[dict[str, Any]]:
-        position = self.position
-        while len(self):
-            for batch in self.epoch(*divmod(position["batches"], self.per_epoch)):
-                # A save that follows this batch's step must not bring it again.
-                position["batches"] += 1
-                yield batch
+    def __next__(self) -> dict[str, Any]:
+        reading = self.begin()
+        if reading.is_exhausted:
+            raise StopIteration
+        try:
+            if self.stream is None:
+                self.stream = self.open(reading)
+            number, batch = next(self.stream, (-1, {}))
+        except Exception as error:
+            ledger().note_error(error, reading)
+            raise
+        if number < 0:
+            # After an error the stream is over too, and the pass is not.
+            if reading.record.is_finished() or _world.loader_worker():
+                ledger().note_end(reading)
+            raise StopIteration
+        if reading.handed < 2:
+            reading.watch(batch)
+        # A save that follows this batch's step must not bring it again.
+        reading.record.batches = number + 1
+        reading.handed += 1
+        reading.unused += 1
+        ledger().tally.counts[2 * reading.index + ROWS] += self.cutter.rows_in(number)
+        return batch
 
-    def random(self, *purpose: int) -> Any:
-        import numpy
+    def open(self, reading: Reading) -> Iterator[tuple[int, dict[str, Any]]]:
+        refuse_second_split()
+        ledger().note_first_use(reading)
+        record = reading.record
+        stream: Iterator[tuple[int, dict[str, Any]]]
+        stream = enumerate(self.cutter.batches(record.batches, record.length), record.batches)
+        if worker := _world.loader_worker():
+            _local.note_workers()
+            own, workers = worker
+            if not self.is_split_by_script:
+                # A DataLoader asks its workers in turn, so the batches keep their order.
+                stream = itertools.islice(stream, own, None, workers)
+            elif own == 0 and workers > 1:
+                _world.say(f"the script asks for num_workers, so it must split the pass {record.key} among them itself")
+        return _prefetch.ahead(stream, self.prefetch) if self.prefetch else stream
 
-        assert self.seed is not None
-        return numpy.random.RandomState(numpy.random.PCG64([self.seed % 2**64, _world.rank(), *purpose]))
+    def __del__(self) -> None:
+        if self.reading is not None and not self.reading.is_exhausted:
+            self.reading.is_abandoned = True
 
-    def epoch(self, epoch: int, start: int) -> Iterator[dict[str, Any]]:
-        from . import _columns
 
-        spans = self.share.spans
-        if self.seed is not None:
-            spans = _rows.by_row_group(spans)
-            spans = [spans[i] for i in self.random(epoch).permutation(len(spans))]
-        firsts = range(start - start % self.per_block, self.per_epoch, self.per_block)
-        sizes = [self.first_row(first + self.per_block) - self.first_row(first) for first in firsts]
-        for first, size, block in zip(
-            firsts, sizes, self.blocks(_rows.cut(spans, self.first_row(firsts[0]), self.rows), sizes)
-        ):
-            if self.seed is not None:
-                order = self.random(epoch, first + 1).permutation(size)
-                block = {name: _columns.reorder(column, order) for name, column in block.items()}
-            batches = range(max(first, start), min(first + self.per_block, self.per_epoch) + 1)
-            bounds = [self.first_row(batch) - self.first_row(first) for batch in batches]
-            for values in zip(*(_columns.split(column, bounds) for column in block.values())):
-                yield dict(zip(block, values))
-
-    def pieces(self, spans: list[_rows.Span]) -> Iterator[tuple[int, dict[str, Any]]]:
-        for span in spans:
-            with _rows.naming(span.uri):
-                for batch in _rows.read(span, self.columns):
-                    yield len(batch), self.converter.convert(batch, span)
-
-    def blocks(self, spans: list[_rows.Span], sizes: list[int]) -> Iterator[dict[str, Any]]:
-        from . import _columns
-
-        pieces = self.pieces(spans)
-        piece: dict[str, Any] = {}
-        used = rows = 0
-        for missing in sizes:
-            parts = []
-            while missing:
-                if used == rows:
-                    (rows, piece), used = next(pieces), 0
-                taken = min(missing, rows - used)
-                parts.append({name: _columns.part(column, used, used + taken) for name, column in piece.items()})
-                used, missing = used + taken, missing - taken
-            yield {name: _columns.join([part[name] for part in parts]) for name in parts[0]}
+def refuse_second_split() -> None:
+    if _world.inner_rank() is not None:
+        raise DataError(
+            "each worker that this rank has started would get all of the rank's rows: "
+            "have torchwick start them, with nproc_per_node, in place of mp.spawn"
+        )
+    if _world.size() > 1 and _callers.splits_among_ranks():
+        raise DataError(
+            "Accelerate's loader would split this rank's rows among the ranks again, and lose the rest: "
+            "loop over torchwick.batches itself, and leave it out of prepare()"
+        )
 
 
 def batches(
@@ -112,15 +119,32 @@ def batches(
     epochs: int = 1,
     fill: Any = None,
     name: str = "train",
+    prefetch: int = 0,
+    resume: bool = True,
 ) -> Batches:
     """Gives this rank's rows as {column: tensor}, in as many batches as every other rank gets.
 
     A list is (values, offsets), with one offset more than there are rows, and strings are a list. fill takes the
-    place of nulls: one value, or one for each column. A save notes how far the pass of each name has come, and after
-    load() it goes on from there.
+    place of nulls: one value, or one for each column. A thread reads prefetch batches ahead.
+
+    A save notes how far the pass has come, and after a restart it goes on from there. With resume=False it always
+    gives all rows, and has no bearing on a restart.
     """
     if operator.index(batch_size) < 1 or operator.index(epochs) < 0:
         raise ValueError(f"batch_size must be 1 or more, and epochs 0 or more, unlike {batch_size} and {epochs}")
+    if operator.index(prefetch) < 0:
+        raise ValueError(f"prefetch counts batches, and cannot be {prefetch}")
     if columns is not None and not (columns := [columns] if isinstance(columns, str) else list(columns)):
         raise ValueError("columns names none: leave it out for all")
-    return Batches(batch_size, columns, operator.index(seed) if shuffle else None, epochs, fill, name)
+    # Without any data there is no account to keep.
+    _rows.share()
+    batch_size, epochs, seed = map(operator.index, (batch_size, epochs, seed))
+    try:
+        cutter = Cutter(batch_size, columns, seed if shuffle else None, fill)
+    except DataError as error:
+        ledger().note_error(error, None)
+        raise
+    key = f"{name} with seed {seed}" if shuffle else str(name)
+    shape = {"batch_size": batch_size, "world_size": _world.size()}
+    call = Pass(str(name), key, _callers.loop_counters(), shape, epochs, epochs * cutter.per_epoch, bool(resume))
+    return Batches(cutter, call, prefetch)

@@ -1,43 +1,92 @@
-"""How far each pass over the data has come. Every rank has had as many batches, so rank 0's count serves all."""
+"""How far each pass over the data has come, and its stored form.
+
+Every rank has had as many batches, so one rank's count serves all.
+"""
 
 from __future__ import annotations
 
-import os
-import sys
-from typing import Any
-
-from . import _rows, _world
-
-# By a pass's name and seed: how many such passes came before it, its shape, and its batches so far.
-positions: dict[str, dict[str, Any]] = {}
-passes_begun: dict[str, int] = {}
+import dataclasses
+from typing import Any, NamedTuple
 
 
-def dump() -> dict[str, Any]:
-    return {"data": _rows.share().id, "passes": positions} if positions else {}
+@dataclasses.dataclass(eq=False)
+class Pass:
+    """One call of batches."""
+
+    name: str
+    # The key is the name with the seed, and the loop is the counters of the script's loops around the call.
+    key: str
+    loop: list[int] | None
+    shape: dict[str, int]
+    epochs: int
+    length: int
+    resume: bool = True
+    batches: int = 0
+    # The most batches that one step has used. It is 0 if the pass has fed no optimizer.
+    per_step: int = 0
+    is_open: bool = True
+    # Whether a save has come in the middle of it.
+    was_saved_in: bool = False
+    # Whether it has come after a step, ran without gradients, or was followed by a report before any step.
+    scores: bool = False
+    # The metrics that were reported after its end, and before the next pass that trains.
+    reported: list[str] = dataclasses.field(default_factory=list)
+
+    def is_finished(self) -> bool:
+        return self.batches >= self.length
 
 
-def restore(notes: dict[str, Any]) -> None:
-    saved = notes.get("positions")
-    if not saved or passes_begun or not os.environ.get("TORCHWICK_DATA"):
-        return
-    share = _rows.share()
-    # A window's parent may have been trained on the same rows.
-    if saved["data"] == share.id and not (share.chained and os.environ.get("TORCHWICK_START") != "resume"):
-        positions.update(saved["passes"])
+class Position(NamedTuple):
+    data: str
+    passes: list[Pass]
+    # The metrics that were reported before any pass.
+    reported: list[str]
+
+    def is_read_again(self, recorded: Pass) -> bool:
+        """Whether a pass has left nothing in the saved model, so that a restart gives all of it."""
+        if not recorded.resume or recorded.batches == 0:
+            return True
+        if recorded.per_step or recorded.was_saved_in or not any(other.per_step for other in self.passes):
+            return False
+        return recorded.scores or not recorded.is_finished()
 
 
-def begin(key: str, shape: dict[str, Any], length: int) -> dict[str, Any]:
-    """Returns the position that the pass starts at, and is to keep up to date."""
-    number = passes_begun[key] = passes_begun.get(key, -1) + 1
-    position = {"number": number, "shape": shape, "batches": 0}
-    saved = positions.get(key)
-    if saved and saved["number"] > number:
-        return {**position, "batches": length}
-    if saved and saved["number"] == number and saved["shape"] == shape:
-        return saved
-    if saved and saved["number"] == number and _world.rank() == 0:
-        changed = ", ".join(f"{name} was {was}" for name, was in saved["shape"].items() if was != shape.get(name))
-        print(f"torchwick: the pass {key} starts over, since at the checkpoint {changed}", file=sys.stderr)
-    positions[key] = position
-    return position
+def encode(position: Position) -> dict[str, Any]:
+    """The form in a checkpoint's _sdk.json. The first release reads only `data` and `passes`."""
+    if not position.passes:
+        return {}
+    newest: dict[str, dict[str, Any]] = {}
+    for one in position.passes:
+        number = newest[one.key]["number"] + 1 if one.key in newest else 0
+        newest[one.key] = {"number": number, "shape": one.shape, "batches": one.batches}
+    calls = [vars(one) for one in position.passes]
+    return {"data": position.data, "passes": newest, "calls": calls, "reported": position.reported}
+
+
+def decode(stored: dict[str, Any]) -> Position:
+    if "calls" in stored:
+        return Position(stored["data"], [from_record(call) for call in stored["calls"]], stored["reported"])
+    passes = []
+    for key, newest in stored["passes"].items():
+        name = key.rpartition(" with seed ")[0] or key
+        # That release kept only each key's newest pass, and not how long it was.
+        for number in range(newest["number"] + 1):
+            batches = newest["batches"] if number == newest["number"] else UNKNOWN_LENGTH
+            passes.append(Pass(name, key, None, newest["shape"], 0, UNKNOWN_LENGTH, batches=batches, is_open=False))
+    return Position(stored["data"], passes, [])
+
+
+UNKNOWN_LENGTH = 1 << 62
+
+
+def decode_snapshot(stored: dict[str, Any]) -> Position:
+    """The agent's note of a save into the checkpoint folder, whose model has the batches up to its last step."""
+    header, passes = stored["record"]["header"], [from_record(call) for call in stored["record"]["passes"]]
+    for one, trained in zip(passes, stored["trained"]):
+        one.batches = trained
+    return Position(header["data"], passes, header["reported"])
+
+
+def from_record(record: dict[str, Any]) -> Pass:
+    """Leaves out what a later release may have added."""
+    return Pass(**{field.name: record[field.name] for field in dataclasses.fields(Pass)})

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import itertools
 import json
 import os
 import re
@@ -18,6 +19,13 @@ from . import _world
 
 READ_ROWS = 1 << 16
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+TABLE_FORMATS = {
+    "_delta_log": "a Delta",
+    ".hoodie": "a Hudi",
+    "_spark_metadata": "a Structured Streaming",
+    "metadata/*.metadata.json": "an Iceberg",
+    "snapshot/LATEST": "a Paimon",
+}
 
 
 class DataError(RuntimeError):
@@ -52,10 +60,25 @@ def parquet() -> Any:
     return pyarrow.parquet
 
 
+def is_given() -> bool:
+    return bool(os.environ.get("TORCHWICK_DATA"))
+
+
 def share() -> Share:
     if not (where := os.environ.get("TORCHWICK_DATA")):
         raise DataError("there is no data: set data in the job file or, without an agent, TORCHWICK_DATA to a folder")
     return read_share(where, _world.rank(), _world.size())
+
+
+def batches_per_epoch(size: int) -> int:
+    return -(-share().total_rows // (_world.size() * size))
+
+
+def rows_in(batches: int, size: int, epochs: int) -> int:
+    """How many rows this rank has in the first so many batches of a pass."""
+    rows, per_epoch = sum(span.rows for span in share().spans), max(1, batches_per_epoch(size))
+    whole, rest = divmod(min(batches, epochs * per_epoch), per_epoch)
+    return whole * rows + rows * rest // per_epoch
 
 
 @functools.lru_cache(maxsize=1)
@@ -71,6 +94,7 @@ def split_folder(top: Path, rank: int, size: int) -> Share:
     """Does what the driver does, for a script that runs without one."""
     if not top.exists():
         raise DataError(f"TORCHWICK_DATA is {top}, and there is no such folder")
+    refuse_table_formats(top)
     whole: list[Span] = []
     for path in sorted(top.rglob("*"), key=str) if top.is_dir() else [top]:
         names = path.relative_to(top).parts
@@ -86,6 +110,19 @@ def split_folder(top: Path, rank: int, size: int) -> Share:
     total = sum(span.rows for span in whole)
     identity = hashlib.sha256(repr([(span, os.stat(span.path).st_mtime_ns) for span in whole]).encode()).hexdigest()
     return Share(identity, total, types, cut(whole, total * rank // size, total * (rank + 1) // size))
+
+
+def refuse_table_formats(top: Path) -> None:
+    """As the driver does, in bridge/dataset/tables.go."""
+    if not top.is_dir():
+        return
+    for pattern, table_format in TABLE_FORMATS.items():
+        above = (found for folder in top.resolve().parents for found in folder.glob(pattern))
+        if found := next(itertools.chain(top.rglob(pattern), above), None):
+            raise DataError(
+                f"{top} is in {table_format} table ({found}), whose log says which files count: "
+                "write the rows into a plain folder with Spark"
+            )
 
 
 def cut(spans: list[Span], start: int, stop: int) -> list[Span]:

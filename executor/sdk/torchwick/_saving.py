@@ -5,22 +5,33 @@ from __future__ import annotations
 import contextlib
 import operator
 import os
+import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, SupportsFloat, SupportsIndex
+from typing import Any, NamedTuple, SupportsFloat, SupportsIndex
 
-from . import _position, _state, _world
+from . import _rows, _state, _threads, _world
 from ._agent import Agent
+from ._ledger import ledger
 from ._local import Local
+from ._sharding import has_shards
 
 MAX_NAME = 100
 
+
+class OpenBlock(NamedTuple):
+    """A checkpoint() that has not ended. Its notes are empty until a save inside it has taken them."""
+
+    folder: Path
+    notes: _state.Notes
+
+
 agent = Agent()
-open_folders: list[Path] = []
+open_blocks: list[OpenBlock] = []
 
 
 def backend() -> Agent | Local:
-    return agent if os.environ.get("TORCHWICK_AGENT") else Local()
+    return agent if _world.has_agent() else Local()
 
 
 def whole(step: SupportsIndex | None) -> int | None:
@@ -28,17 +39,24 @@ def whole(step: SupportsIndex | None) -> int | None:
 
 
 def save(state: Any, step: SupportsIndex | None = None, *, per_rank: bool = False) -> None:
-    """Saves rank 0's state or, with per_rank, each rank's. All ranks call it.
+    """Saves rank 0's state or, with per_rank or if it has sharded tensors, each rank's. All ranks call it.
 
     It returns once the state is copied, so training may change that at once. The copy is committed even if
     this rank then dies. Inside checkpoint(), the state becomes part of that checkpoint.
     """
     step = whole(step)
-    packed = _state.Packed(state, notes()) if per_rank or _world.rank() == 0 else None
-    if not open_folders:
-        backend().save(packed, per_rank, step)
+    if per_rank := per_rank or has_shards(state):
+        refuse_inner_group()
+    elif _world.inner_rank():
+        return
+    notes = take_notes()
+    packed = _state.Packed(state, notes) if per_rank or _world.rank() == 0 else None
+    if not open_blocks:
+        backend().save(packed, per_rank, step, notes)
     elif packed:
-        packed.write_into(_state.rank_folder(open_folders[0]) if per_rank else open_folders[0])
+        block = open_blocks[0]
+        packed.write_into(_state.rank_folder(block.folder) if per_rank else block.folder)
+        block.notes.update(notes)
 
 
 @contextlib.contextmanager
@@ -47,20 +65,42 @@ def checkpoint(step: SupportsIndex | None = None) -> Iterator[Path]:
 
     It is committed once every rank has left the block without an exception. Close its files before that.
     """
-    if open_folders:
+    if open_blocks:
         raise _state.CheckpointError("checkpoint() is open already, and cannot be nested")
-    with backend().folder(whole(step)) as folder:
-        open_folders.append(folder)
+    refuse_inner_group()
+    notes: _state.Notes = {}
+    with backend().folder(whole(step), notes) as folder:
+        threads = threading.enumerate()
+        open_blocks.append(OpenBlock(folder, notes))
         try:
             yield folder
+            # Such as the one behind dcp.async_save.
+            _threads.await_new(threads)
         finally:
-            open_folders.clear()
+            open_blocks.clear()
+        notes.update(notes or take_notes())
         if _world.rank() == 0:
-            _state.write_notes(folder, notes())
+            _state.write_notes(folder, notes)
 
 
-def notes() -> dict[str, Any]:
-    return {"world_size": _world.size(), "positions": _position.dump()}
+def refuse_inner_group() -> None:
+    if _world.inner_rank() is not None:
+        raise _state.CheckpointError(
+            "the workers that a rank starts cannot make a sharded save: save into {checkpoint_dir}, "
+            "or have torchwick start them, with nproc_per_node"
+        )
+
+
+def take_notes() -> _state.Notes:
+    positions, unknown = ledger().describe()
+    notes = {"world_size": _world.size(), "positions": positions}
+    if not _world.has_agent():
+        unknown = unknown or Local().position_unknown()
+    if unknown:
+        notes["position_unknown"] = unknown
+    if positions or unknown:
+        notes["data"] = _rows.share().id
+    return notes
 
 
 def load() -> Any:
@@ -68,14 +108,13 @@ def load() -> Any:
 
     The tensors are mapped from one copy for each executor. Changing one changes it for this rank alone.
     """
-    folder, incidental = backend().newest()
-    if folder is None:
+    if (found := backend().newest()) is None:
         return None
-    folder = _state.own_folder(folder)
-    _position.restore(_state.read_notes(folder))
+    folder = _state.own_folder(found.folder)
     if _state.has_state(folder):
+        ledger().note_load(found, _state.read_notes(folder))
         return _state.read(folder)
-    if incidental:
+    if found.is_incidental:
         return None
     raise _state.CheckpointError(
         f"the checkpoint was not made by torchwick.save(), and holds {sorted(os.listdir(folder))[:5]}: "
@@ -85,17 +124,21 @@ def load() -> Any:
 
 def load_folder() -> Path | None:
     """Returns a folder with the files of the newest checkpoint, from all ranks, or None on a cold start."""
-    folder, incidental = backend().newest()
-    saved = _state.read_notes(folder) if folder else {}
-    _position.restore(saved)
-    return None if incidental and not saved else folder
+    if (found := backend().newest()) is None:
+        return None
+    notes = _state.read_notes(found.folder)
+    if found.is_incidental and not notes:
+        return None
+    ledger().note_load(found, notes)
+    return found.folder
 
 
 def report(step: SupportsFloat | None = None, **metrics: SupportsFloat) -> None:
     """Shows numbers in the run's status, and counts as progress. A tensor of one element is a number."""
     if step is not None:
         metrics["step"] = step
-    backend().report({name: number(name, value) for name, value in metrics.items()})
+    numbers = {name: number(name, value) for name, value in metrics.items()}
+    backend().report(ledger().filter_report(numbers))
 
 
 def number(name: str, value: Any) -> float:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import mmap
 import os
 import pickle
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _safetensors, _world
 
@@ -20,6 +21,21 @@ FORMAT = 1
 
 class CheckpointError(RuntimeError):
     """A checkpoint cannot be made or read in the way that was asked for."""
+
+
+# What _sdk.json holds: the world size, and the position in the data.
+Notes = dict[str, Any]
+
+
+class Found(NamedTuple):
+    """The checkpoint to load."""
+
+    folder: Path
+    # Whether it is only what this run has put into {checkpoint_dir} before its first save.
+    is_incidental: bool = False
+    position_unknown: str = ""
+    # Whether it is the end of an earlier run without an agent.
+    is_finished: bool = False
 
 
 def rank_folder(folder: Path) -> Path:
@@ -43,19 +59,30 @@ def own_folder(folder: Path) -> Path:
     return rank_folder(folder)
 
 
-def encode_notes(notes: dict[str, Any]) -> bytes:
+def encode_notes(notes: Notes) -> bytes:
     return json.dumps({"format": FORMAT, **notes}).encode()
 
 
-def write_notes(folder: Path, notes: dict[str, Any]) -> None:
+def has_notes(folder: Path) -> bool:
+    """Refuses a file of the script's under the SDK's name."""
     if not (folder / NOTES).exists():
-        (folder / NOTES).write_bytes(encode_notes(notes))
+        return False
+    with contextlib.suppress(ValueError, TypeError):
+        if {"format", "world_size"} <= set(json.loads((folder / NOTES).read_bytes())):
+            return True
+    raise CheckpointError(f"the name {NOTES} in a checkpoint is torchwick's own: give that file another")
 
 
-def read_notes(folder: Path) -> dict[str, Any]:
+def write_notes(folder: Path, notes: Notes) -> None:
+    """Replaces those that the script has copied from an earlier checkpoint."""
+    has_notes(folder)
+    (folder / NOTES).write_bytes(encode_notes(notes))
+
+
+def read_notes(folder: Path) -> Notes:
     if not (folder / NOTES).exists():
         return {}
-    notes: dict[str, Any] = json.loads((folder / NOTES).read_bytes())
+    notes: Notes = json.loads((folder / NOTES).read_bytes())
     if notes["format"] > FORMAT:
         raise CheckpointError(f"{folder} has format {notes['format']}, and this SDK reads up to {FORMAT}: upgrade it")
     return notes
@@ -80,7 +107,7 @@ class Mappings:
 class Packed:
     """A state that is laid out in files. Its tensors are not copied before write."""
 
-    def __init__(self, state: Any, notes: dict[str, Any]) -> None:
+    def __init__(self, state: Any, notes: Notes) -> None:
         from ._pickling import dumps
 
         pickled, tensors = dumps(state)
@@ -98,6 +125,10 @@ class Packed:
 
     def write_into(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
+        if not has_notes(folder) and (taken := [name for name in self.sizes if (folder / name).exists()]):
+            raise CheckpointError(
+                f"torchwick.save() would overwrite {taken[0]} in the checkpoint: give that file another name"
+            )
         for name, size in self.sizes.items():
             with open(folder / name, "wb") as file:
                 file.truncate(size)

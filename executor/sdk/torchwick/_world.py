@@ -1,11 +1,65 @@
 """This process's place among the ranks."""
 
+from __future__ import annotations
+
 import os
+import sys
+from typing import NamedTuple
+
+
+class Place(NamedTuple):
+    local_rank: int
+    rank: int
+    size: int
+
+
+def place() -> Place:
+    """An agent's word comes first, since a rank's workers may set torchrun's variables for a group of their own."""
+    if told := os.environ.get("TORCHWICK_PLACE"):
+        return Place(*map(int, told.split()))
+    return Place(*(int(os.environ.get(name, default)) for name, default in TORCHRUN.items()))
+
+
+TORCHRUN = {"LOCAL_RANK": "0", "RANK": "0", "WORLD_SIZE": "1"}
 
 
 def rank() -> int:
-    return int(os.environ.get("RANK", "0"))
+    return place().rank
 
 
 def size() -> int:
-    return int(os.environ.get("WORLD_SIZE", "1"))
+    return place().size
+
+
+def inner_rank() -> int | None:
+    """Is set in a worker that a rank has started, as with mp.spawn, if the workers form a larger group."""
+    dist = sys.modules.get("torch.distributed")
+    if dist is None or not dist.is_available() or not dist.is_initialized() or dist.get_world_size() <= size():
+        return None
+    return int(dist.get_rank())
+
+
+def is_first() -> bool:
+    """Whether this process speaks for all."""
+    return rank() == 0 and not inner_rank()
+
+
+def say(text: str) -> None:
+    if is_first():
+        print(f"torchwick: {text}", file=sys.stderr)
+
+
+def has_agent() -> bool:
+    return bool(os.environ.get("TORCHWICK_AGENT"))
+
+
+def resumes() -> bool:
+    """Whether an agent has restarted this training from a checkpoint of its own."""
+    return has_agent() and os.environ.get("TORCHWICK_START") == "resume"
+
+
+def loader_worker() -> tuple[int, int] | None:
+    """In a DataLoader's worker: its id, and how many there are."""
+    data = sys.modules.get("torch.utils.data")
+    info = data.get_worker_info() if data else None
+    return (info.id, info.num_workers) if info else None

@@ -1,52 +1,55 @@
-"""What a rank adds to torch: a rendezvous on the agent's socket, a count of optimizer steps, and a guard for Gloo."""
+"""What a rank adds to torch: a rendezvous on the agent's socket, a count of steps, and a guard for Gloo.
+
+The workers that it starts through multiprocessing get the same.
+"""
 
 from __future__ import annotations
 
-import importlib.util
-import mmap
+import atexit
+import functools
 import os
-import select
 import sys
-import time
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import gloo
+from . import frameworks, gloo, steps
+from .imports import after_import
 
 if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
     from types import ModuleType
 
     from .link import Link
-
-# The layout of the counters that the agent shares: its own first, then a slot for each rank.
-GENERATION = 0
-STEPS = 0
-BUSY = 1
 
 rendezvous: object = None
 
 
 def install(agent: Link, files: dict[str, int], slot: int) -> None:
-    counter = StepCounter(agent, files["counters"], slot, files.get("watch"))
+    rounds = steps.RankRounds(agent, files["counters"], slot, files.get("watch"))
     address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    has_listener = "listener" in files
 
-    def attach() -> None:
-        import torch.distributed as dist
-        from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
-
-        register_optimizer_step_pre_hook(counter.before_step)
-        register_optimizer_step_post_hook(counter.after_step)
-        if not dist.is_available():
-            return
-        gloo.guard_teardown()
-        if "listener" in files:
+    def attach(torch: ModuleType) -> None:
+        attach_to_torch(rounds)
+        if has_listener and torch.distributed.is_available():
             host_rendezvous(address, port, files["listener"])
+            os.register_at_fork(after_in_child=lambda: join_rendezvous(port))
 
-    if "torch" in sys.modules:
-        attach()
-    else:
-        sys.meta_path.insert(0, AfterTorchImport(attach))
+    def tell_of_exit() -> None:
+        if agent.in_rank():
+            agent.tell(exiting=steps.busy_threads())
+
+    # A script that was not preloaded may set its environment before torch reads it.
+    after_import("torch", attach)
+    after_import("multiprocessing.spawn", functools.partial(follow_into_workers, port=port))
+    frameworks.install()
+    atexit.register(tell_of_exit)
+
+
+def attach_to_torch(rounds: steps.Rounds) -> None:
+    import torch.distributed as dist
+
+    rounds.attach()
+    if dist.is_available():
+        gloo.guard_teardown()
 
 
 def host_rendezvous(address: str, port: int, listener: int) -> None:
@@ -59,76 +62,50 @@ def host_rendezvous(address: str, port: int, listener: int) -> None:
     )
 
 
-class AfterTorchImport:
-    """Lets a script that was not preloaded set its environment before torch reads it."""
+def join_rendezvous(hosted_port: int) -> None:
+    """A worker that uses MASTER_PORT joins the store that its rank hosts there, as it would join torchrun's."""
+    if (module := sys.modules.get("torch.distributed.rendezvous")) is None:
+        return
+    create = module._create_c10d_store
 
-    def __init__(self, attach: Callable[[], None]) -> None:
-        self._attach = attach
-        self._searching = False
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name != "torch" or self._searching:
-            return None
-        self._searching = True
+    def create_or_join(hostname: str, port: int, *args: Any, **kwargs: Any) -> Any:
+        uses_agent_store = module._torchelastic_use_agent_store
         try:
-            spec = importlib.util.find_spec(name)
+            vars(module)["_torchelastic_use_agent_store"] = lambda: port == hosted_port
+            return create(hostname, port, *args, **kwargs)
         finally:
-            self._searching = False
-        if spec is None or spec.loader is None:
-            return spec
-        execute = spec.loader.exec_module
+            vars(module)["_torchelastic_use_agent_store"] = uses_agent_store
 
-        def execute_and_attach(module: ModuleType) -> None:
-            execute(module)
-            if self in sys.meta_path:
-                sys.meta_path.remove(self)
-                self._attach()
-
-        spec.loader.exec_module = execute_and_attach  # type: ignore[method-assign]
-        return spec
+    vars(module)["_create_c10d_store"] = create_or_join
 
 
-class StepCounter:
-    def __init__(self, agent: Link, counters: int, slot: int, watch: int | None) -> None:
-        self._agent = agent
-        self._counters = memoryview(mmap.mmap(counters, 0)).cast("q")
-        os.close(counters)
-        self._slot = slot
-        self._folder_events = select.poll()
-        if watch is not None:
-            self._folder_events.register(watch, select.POLLIN)
-        self._generation = 0
-        self._stepping = False
-        self._has_peers = os.environ["WORLD_SIZE"] != "1"
-        self._step_began = self._gradients_done = 0
+def follow_into_workers(spawn: ModuleType, port: int) -> None:
+    """A spawned worker unpickles its preparation data before it imports the script."""
+    prepare = spawn.get_preparation_data
 
-    def before_step(self, *_: object) -> None:
-        self._stepping = True
+    @functools.wraps(prepare)
+    def prepare_with_hooks(name: str) -> dict[str, Any]:
+        return {**prepare(name), "torchwick": WorkerSetUp(port)}
 
-    def after_step(self, optimizer: Any, *_: object) -> None:
-        # An optimizer that wraps another, as Horovod's does, runs the hooks twice for one step.
-        if not self._stepping or not self._agent.in_rank():
-            return
-        self._stepping = False
-        steps = self._counters[self._slot + STEPS] + 1
-        # If the checkpoint folder has changed, the agent must hear that this rank is not saving now.
-        # It raises the generation before it takes events, so in this order no change is missed.
-        if self._folder_events.poll(0) or self._counters[GENERATION] != self._generation:
-            self._generation = self._agent.tell(stepped=steps).get("generation", 0)
-        self._counters[self._slot + STEPS] = steps
-        if self._gradients_done > self._step_began > 0:
-            self._counters[self._slot + BUSY] += self._gradients_done - self._step_began
-        if steps == 1:
-            self._agent.tell(began=True)
-        if steps == 1 and self._has_peers:
-            self._time_gradients(optimizer)
-        self._step_began = time.monotonic_ns()
+    vars(spawn)["get_preparation_data"] = prepare_with_hooks
 
-    def _time_gradients(self, optimizer: Any) -> None:
-        """The first parameter gets its gradient about last, and DDP waits for peers only after that."""
-        parameters = (p for group in optimizer.param_groups for p in group["params"])
-        if (first := next((p for p in parameters if p.requires_grad and p.is_leaf), None)) is not None:
-            first.register_post_accumulate_grad_hook(self._after_gradient)
 
-    def _after_gradient(self, _: object) -> None:
-        self._gradients_done = time.monotonic_ns()
+class WorkerSetUp:
+    def __init__(self, port: int) -> None:
+        self.port = port
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The worker does not have this package on its path, and gets the rank's path after this.
+        folder = os.path.dirname(os.path.dirname(__file__))
+        code = f"import sys; sys.path.append({folder!r}); import {__name__}; {__name__}.install_in_worker({self.port})"
+        return exec, (code, {})
+
+
+def install_in_worker(port: int) -> None:
+    def attach(torch: ModuleType) -> None:
+        attach_to_torch(steps.Rounds())
+        join_rendezvous(port)
+
+    after_import("torch", attach)
+    after_import("multiprocessing.spawn", functools.partial(follow_into_workers, port=port))
+    frameworks.install()

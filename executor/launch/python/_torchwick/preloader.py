@@ -16,7 +16,7 @@ import traceback
 import warnings
 from typing import Any
 
-from . import rank, versions
+from . import freshness, rank, versions
 
 CONTROL_FD = 3
 MAX_MESSAGE = 1 << 16
@@ -64,8 +64,8 @@ def preload_and_serve(control: socket.socket, program: rank.Program) -> rank.Ord
     gc.freeze()
     gc.enable()
     skip_native_teardown()
-    import_all(control, program.own)
-    send(control, versions=versions.find(), unsafe=why_fork_is_unsafe())
+    stale = import_own(control, program)
+    send(control, versions=versions.find(), unsafe=why_fork_is_unsafe() or stale)
     # The collector would otherwise touch, and so copy, every page of these objects in each rank.
     gc.freeze()
     return serve(control)
@@ -76,8 +76,27 @@ def import_all(control: socket.socket, names: list[str]) -> None:
         try:
             importlib.import_module(name)
         except BaseException:
-            send(control, failed=name, traceback=traceback.format_exc()[-8000:])
-            os._exit(0)
+            give_up(control, name)
+
+
+def import_own(control: socket.socket, program: rank.Program) -> str:
+    """Says why a rank must import one of python.preload's modules by itself, or is empty."""
+    for name in program.own:
+        with freshness.watching(program.late_variables) as findings:
+            try:
+                importlib.import_module(name)
+            except BaseException:
+                # It may have failed for the lack of what it has looked for.
+                if not findings:
+                    give_up(control, name)
+        if findings:
+            return f"importing {name} {findings[0]}"
+    return ""
+
+
+def give_up(control: socket.socket, name: str) -> None:
+    send(control, failed=name, traceback=traceback.format_exc()[-8000:])
+    os._exit(0)
 
 
 def skip_native_teardown() -> None:

@@ -31,6 +31,7 @@ class Program(NamedTuple):
     preload: list[str]
     optional: list[str]
     own: list[str]
+    late_variables: list[str]
     needs_torch: bool
 
     def take_over_interpreter(self) -> None:

@@ -1,4 +1,4 @@
-package parts
+package saves
 
 import (
 	"errors"
@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// SharedMemory is where buffers go while it has room.
-const SharedMemory = "/dev/shm"
+// sharedMemory is where buffers go while it has room.
+const sharedMemory = "/dev/shm"
 
 // buffer takes one rank's state. Its files have no names, so they vanish with the agent however
 // that ends; the rank reaches them through /proc.
@@ -21,12 +21,12 @@ type buffer struct {
 	busy  bool
 }
 
-// Pool keeps buffers from save to save: copying into pages that are mapped already is ten times
+// pool keeps buffers from save to save: copying into pages that are mapped already is ten times
 // as fast as into new ones.
-type Pool struct {
-	// Disk takes what shared memory has no room for, and Note hears of that once.
-	Disk string
-	Note func(format string, args ...any)
+type pool struct {
+	// disk takes what shared memory has no room for, and note hears of that once.
+	disk string
+	note func(format string, args ...any)
 
 	mu      sync.Mutex
 	buffers []*buffer
@@ -34,7 +34,7 @@ type Pool struct {
 }
 
 // take returns one of the rank's free buffers or, if it may make one, a new one.
-func (p *Pool) take(rank int, mayMake bool) *buffer {
+func (p *pool) take(rank int, mayMake bool) *buffer {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	i := slices.IndexFunc(p.buffers, func(b *buffer) bool { return b.rank == rank && !b.busy })
@@ -48,17 +48,15 @@ func (p *Pool) take(rank int, mayMake bool) *buffer {
 	return p.buffers[i]
 }
 
-func (p *Pool) release(buffers ...*buffer) {
+func (p *pool) release(b *buffer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, b := range buffers {
-		b.busy = false
-	}
+	b.busy = false
 }
 
 // fit gives the buffer these files, with their room reserved: a lack of it must show here, and
 // not as SIGBUS in the rank. It returns where the rank finds each.
-func (p *Pool) fit(b *buffer, sizes map[string]int64) (map[string]string, error) {
+func (p *pool) fit(b *buffer, sizes map[string]int64) (map[string]string, error) {
 	for name := range b.files {
 		if _, wanted := sizes[name]; !wanted {
 			b.remove(name)
@@ -77,19 +75,19 @@ func (p *Pool) fit(b *buffer, sizes map[string]int64) (map[string]string, error)
 	return paths, nil
 }
 
-func (p *Pool) fitFile(b *buffer, name string, size int64) error {
+func (p *pool) fitFile(b *buffer, name string, size int64) error {
 	if file := b.files[name]; file != nil && reserve(file, size) == nil {
 		return nil
 	}
-	memoryErr := b.replace(name, SharedMemory, size)
+	memoryErr := b.replace(name, sharedMemory, size)
 	if memoryErr == nil {
 		return nil
 	}
-	if err := b.replace(name, p.Disk, size); err != nil {
-		return fmt.Errorf("there is no room for it in %s (%w), nor on the executor's disk (%w)", SharedMemory, memoryErr, err)
+	if err := b.replace(name, p.disk, size); err != nil {
+		return fmt.Errorf("there is no room for it in %s (%w), nor on the executor's disk (%w)", sharedMemory, memoryErr, err)
 	}
 	p.noted.Do(func() {
-		p.Note("shared memory (%s) has no room for the state (%v), so saves go through the disk, which is slower", SharedMemory, memoryErr)
+		p.note("shared memory (%s) has no room for the state (%v), so saves go through the disk, which is slower", sharedMemory, memoryErr)
 	})
 	return nil
 }

@@ -1,10 +1,10 @@
-package snapshot
+package saves
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,14 +14,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"torchwick/bridge"
 	"torchwick/executor/proc"
 )
 
-// WriterError means that a file is still open for writing.
-type WriterError struct{ Path string }
+// writerError means that a file is still open for writing.
+type writerError struct{ path string }
 
-func (e *WriterError) Error() string { return e.Path + " is still open for writing" }
+func (e *writerError) Error() string { return e.path + " is still open for writing" }
 
 var errChanged = errors.New("the folder changed while it was copied")
 
@@ -32,7 +31,7 @@ const maxLeases = 512
 // or a deletion, and under a read lease, which makes whoever would overwrite it wait for the copy.
 type freezer struct {
 	root string
-	*Snapshot
+	*snapshot
 	open map[string]*os.File
 	// toCopy is the files that could not be linked from the previous snapshot.
 	toCopy []string
@@ -40,38 +39,35 @@ type freezer struct {
 	leased bool
 }
 
-func freeze(root, spool string, entries listing, previous *Snapshot) (*freezer, error) {
+// freeze secures the entries of root for a snapshot, which the caller then holds. Those that previous has are only linked.
+func freeze(root, spool string, isLeads bool, entries listing, previous *snapshot) (*freezer, error) {
 	if err := entries.check(); err != nil {
 		return nil, err
 	}
-	dir, err := os.MkdirTemp(spool, "snapshot")
+	taken, err := newSnapshot(spool, isLeads)
 	if err != nil {
 		return nil, err
 	}
-	f := &freezer{
-		root: root, open: map[string]*os.File{}, leased: true,
-		Snapshot: &Snapshot{Dir: dir, Files: []bridge.File{}, listing: entries, taken: time.Now()},
-	}
-	for _, name := range slices.Sorted(maps.Keys(entries)) {
-		if err := f.hold(name, previous); err != nil {
+	taken.listing, taken.files, taken.partial = entries, entries.files(), !isLeads
+	f := &freezer{root: root, snapshot: taken, open: map[string]*os.File{}, leased: true}
+	for _, file := range f.files {
+		if !file.IsRegular() {
+			continue
+		}
+		if err := f.secure(file.Path, previous); err != nil {
 			return nil, f.discard(err)
 		}
 	}
 	if !f.leased {
 		if name := findWriter(entries); name != "" {
-			return nil, f.discard(&WriterError{name})
+			return nil, f.discard(&writerError{name})
 		}
 	}
 	return f, nil
 }
 
-func (f *freezer) hold(name string, previous *Snapshot) error {
-	entry, target := f.listing[name], filepath.Join(f.Dir, name)
-	file := entry.file(name)
-	f.Files = append(f.Files, file)
-	if !file.IsRegular() {
-		return nil
-	}
+func (f *freezer) secure(name string, previous *snapshot) error {
+	entry, target := f.listing[name], filepath.Join(f.dir, name)
 	if err := os.MkdirAll(filepath.Dir(target), 0o700); err != nil {
 		return err
 	}
@@ -79,15 +75,15 @@ func (f *freezer) hold(name string, previous *Snapshot) error {
 	if errors.Is(err, os.ErrNotExist) {
 		return errChanged
 	} else if err != nil {
-		return err
+		return unreadable(err)
 	}
-	_, leaseErr := unix.FcntlInt(source.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
+	leaseErr := lease(source)
 	// File times are coarse, so they prove a file unchanged only if it was old when last copied.
 	unchanged := previous != nil && previous.listing[name] == entry && previous.taken.Sub(time.Unix(0, entry.changed)) > time.Second
 	switch {
 	case errors.Is(leaseErr, unix.EAGAIN):
-		return errors.Join(source.Close(), &WriterError{name})
-	case unchanged && os.Link(filepath.Join(previous.Dir, name), target) == nil:
+		return errors.Join(source.Close(), &writerError{name})
+	case unchanged && os.Link(filepath.Join(previous.dir, name), target) == nil:
 		f.leased = f.leased && leaseErr == nil
 		return source.Close()
 	}
@@ -97,6 +93,38 @@ func (f *freezer) hold(name string, previous *Snapshot) error {
 		return source.Close()
 	}
 	f.open[name] = source
+	return nil
+}
+
+// lease gives EAGAIN if any process has the file open for writing.
+func lease(file *os.File) error {
+	_, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
+	return err
+}
+
+// checkClosed gives a writerError if one of the entries of root is open for writing.
+func checkClosed(root string, entries listing) error {
+	leased := true
+	for _, listed := range entries.files() {
+		if !listed.IsRegular() {
+			continue
+		}
+		file, err := os.Open(filepath.Join(root, listed.Path))
+		if err != nil {
+			return err
+		}
+		leaseErr := lease(file)
+		if err := file.Close(); err != nil || errors.Is(leaseErr, unix.EAGAIN) {
+			return cmp.Or[error](err, &writerError{listed.Path})
+		}
+		leased = leased && leaseErr == nil
+	}
+	if leased {
+		return nil
+	}
+	if name := findWriter(entries); name != "" {
+		return &writerError{name}
+	}
 	return nil
 }
 
@@ -113,7 +141,7 @@ func findWriter(entries listing) string {
 			link, linkErr := os.Lstat(descriptor)
 			file, fileErr := os.Stat(descriptor)
 			if linkErr == nil && fileErr == nil && link.Mode()&syscall.S_IWUSR != 0 && file.Mode().IsRegular() {
-				if name, found := byInode[stateOf(file).inode]; found && entries[name].size == file.Size() {
+				if name, found := byInode[entryOf(file).inode]; found && entries[name].size == file.Size() {
 					return name
 				}
 			}
@@ -126,7 +154,7 @@ func (f *freezer) discard(cause error) error {
 	for _, file := range f.open {
 		_ = file.Close()
 	}
-	_ = os.RemoveAll(f.Dir)
+	f.release()
 	return cause
 }
 
@@ -149,7 +177,7 @@ func (f *freezer) copyFile(name string, moved *atomic.Int64) (err error) {
 		}
 	}
 	defer source.Close()
-	target, err := os.Create(filepath.Join(f.Dir, name))
+	target, err := os.Create(filepath.Join(f.dir, name))
 	if err != nil {
 		return err
 	}
@@ -166,7 +194,7 @@ func (f *freezer) copyFile(name string, moved *atomic.Int64) (err error) {
 	if err != nil {
 		return err
 	}
-	if now, then := stateOf(info), f.listing[name]; now.inode != then.inode || now.size != then.size || now.modified != then.modified {
+	if now, then := entryOf(info), f.listing[name]; now.inode != then.inode || now.size != then.size || now.modified != then.modified {
 		return errChanged
 	}
 	return nil

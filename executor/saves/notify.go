@@ -1,4 +1,4 @@
-package snapshot
+package saves
 
 import (
 	"bytes"
@@ -41,9 +41,30 @@ func (n *Notifier) await(limit time.Duration) bool {
 	return ready > 0
 }
 
-// drain takes the queued events. It reports whether any was a change inside the folder, and
-// whether the last of those was to a file other than a marker.
-func (n *Notifier) drain() (changed, lastWasData bool) {
+// activity is what the queue has told of.
+type activity struct {
+	// changed is true for any event inside the folder, and wrote for one that gave a file bytes or a name.
+	changed, wrote bool
+	// lastWasData is true if the last file that was written is no _SUCCESS.
+	lastWasData bool
+}
+
+// drain takes the queued events.
+func (n *Notifier) drain() (seen activity) {
+	n.read(func(watch int, mask uint32, name string) {
+		if watch == n.parent || mask&unix.IN_IGNORED != 0 {
+			return
+		}
+		seen.changed = true
+		// Deleting an older save after the marker leaves the new one whole.
+		if mask&(unix.IN_DELETE|unix.IN_ISDIR) == 0 {
+			seen.wrote, seen.lastWasData = true, name != successMarker
+		}
+	})
+	return seen
+}
+
+func (n *Notifier) read(each func(watch int, mask uint32, name string)) {
 	var buffer [16 << 10]byte
 	// Bounded, since a busy writer refills the queue.
 	for i := 0; i < 64 && n.await(0); i++ {
@@ -51,16 +72,8 @@ func (n *Notifier) drain() (changed, lastWasData bool) {
 		for events := buffer[:max(0, size)]; len(events) >= unix.SizeofInotifyEvent; {
 			watch, mask := int32(binary.NativeEndian.Uint32(events)), binary.NativeEndian.Uint32(events[4:])
 			end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(events[12:])
-			if int(watch) != n.parent && mask&unix.IN_IGNORED == 0 {
-				changed = true
-				// Deleting an older save after the marker leaves the new one whole.
-				if mask&unix.IN_DELETE == 0 {
-					name := string(bytes.TrimRight(events[unix.SizeofInotifyEvent:end], "\x00"))
-					lastWasData = name != marker && mask&unix.IN_ISDIR == 0
-				}
-			}
+			each(int(watch), mask, string(bytes.TrimRight(events[unix.SizeofInotifyEvent:end], "\x00")))
 			events = events[end:]
 		}
 	}
-	return changed, lastWasData
 }

@@ -1,0 +1,154 @@
+package checkpoint
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"torchwick/bridge"
+)
+
+// A gang's executors have a folder each, and a checkpoint is one. This file says how they fit together.
+
+const (
+	// partsFolder holds a folder for each executor with files that the lead's do not have room for.
+	partsFolder = "_executors"
+	rankFolder  = "rank-%d"
+	// DCPMetadata is the last file of a torch.distributed.checkpoint, and DCPShard ends the names of the others.
+	DCPMetadata = ".metadata"
+	DCPShard    = ".distcp"
+)
+
+// RankFolder holds one rank's state in a per-rank checkpoint. The SDK knows this name too.
+func RankFolder(rank int) string { return fmt.Sprintf(rankFolder, rank) }
+
+func partFolder(groupRank int) string { return partsFolder + "/" + strconv.Itoa(groupRank) }
+
+func withinPart(name string) string {
+	if parts := strings.SplitN(name, "/", 3); len(parts) == 3 && parts[0] == partsFolder {
+		return parts[2]
+	}
+	return name
+}
+
+func isReserved(name string) bool {
+	top, _, _ := strings.Cut(name, "/")
+	return top == ManifestName || top == partsFolder
+}
+
+// LeadPath is where a checkpoint has a file of the lead's. One whose name torchwick needs for
+// itself goes into the lead's part, from where View puts it back.
+func LeadPath(name string) string {
+	if isReserved(name) {
+		return partFolder(0) + "/" + name
+	}
+	return name
+}
+
+// relocation takes a file from another executor's upload into the lead's.
+type relocation struct {
+	upload, from string
+	to           bridge.File
+}
+
+// merge lists the checkpoint that the executors' shares make.
+func merge(kind bridge.SaveKind, parts map[int]bridge.Save) (files []bridge.File, moves []relocation) {
+	files = append([]bridge.File{}, parts[0].Files...)
+	index := map[string]int{}
+	for i, file := range files {
+		index[file.Path] = i
+	}
+	isNew := func(file bridge.File) bool {
+		i, taken := index[file.Path]
+		return !taken || files[i].SHA256 != file.SHA256 || files[i].Link != file.Link
+	}
+	for _, groupRank := range slices.Sorted(maps.Keys(parts))[1:] {
+		part := parts[groupRank]
+		if !slices.ContainsFunc(part.Files, isNew) {
+			continue
+		}
+		for _, file := range part.Files {
+			from := file.Path
+			_, taken := index[from]
+			_, hasMetadata := index[path.Join(path.Dir(from), DCPMetadata)]
+			switch {
+			case kind == bridge.SaveSnapshot && hasMetadata && strings.HasSuffix(from, DCPShard):
+				// Any rank may read any shard. What the lead has under that name is an older one, from its restore.
+			case kind == bridge.SaveSnapshot || isReserved(from) || taken && isNew(file):
+				file.Path = partFolder(groupRank) + "/" + from
+			case taken:
+				continue
+			}
+			moves = append(moves, relocation{upload: part.Upload, from: from, to: file})
+			if i, replaces := index[file.Path]; replaces {
+				files[i] = file
+			} else {
+				index[file.Path] = len(files)
+				files = append(files, file)
+			}
+		}
+	}
+	return files, moves
+}
+
+// View is the folder of one executor in a gang: the lead's files, overlaid with its own.
+// Of per-rank state it has that of its own ranks. The second result names the files that are its own.
+func (m *Manifest) View(groupRank, ranks int) (entries []Entry, own []string) {
+	byTarget := map[string]Entry{}
+	for _, file := range m.Files {
+		var rank int
+		if _, err := fmt.Sscanf(file.Path, rankFolder+"/", &rank); err == nil && m.Kind == bridge.SavePerRank && rank/ranks != groupRank {
+			continue
+		}
+		if target, isOwn := strings.CutPrefix(file.Path, partFolder(groupRank)+"/"); isOwn {
+			byTarget[target] = Entry{file, target}
+			own = append(own, target)
+		} else if _, taken := byTarget[file.Path]; !taken && !strings.HasPrefix(file.Path, partsFolder+"/") {
+			byTarget[file.Path] = Entry{file, file.Path}
+		}
+	}
+	return slices.Collect(maps.Values(byTarget)), own
+}
+
+// CheckResume refuses a start from this checkpoint that would lack files, in a gang of that many executors of so many ranks.
+func (m *Manifest) CheckResume(executors, ranks int) error {
+	refusal := &bridge.Failure{Kind: bridge.FailCheckpoint}
+	if m.Kind == bridge.SavePerRank && m.World != executors*ranks {
+		refusal.Message = fmt.Sprintf("cannot resume from %s: it holds the per-rank state of %s, and this run has %d",
+			m.ID, bridge.Count(m.World, "rank"), executors*ranks)
+		refusal.Remedy = "Run with the same world size. State that is saved with torch.distributed.checkpoint inside torchwick.checkpoint() loads at any."
+		return refusal
+	}
+	if m.Kind != bridge.SaveSnapshot {
+		return nil
+	}
+	lacks := m.Lacks
+	refusal.Remedy = "Resume from another checkpoint: this one was committed without that file."
+	if len(lacks) == 0 && executors != m.Executors {
+		lacks = m.onlyInParts()
+		refusal.Remedy = "Run with as many executors, or write sharded state inside torchwick.checkpoint()."
+	}
+	if len(lacks) == 0 {
+		return nil
+	}
+	refusal.Message = fmt.Sprintf("cannot resume from %s: it would lack %s, which an executor other than the first of %d wrote", m.ID, lacks[0], m.Executors)
+	return refusal
+}
+
+// onlyInParts names the files that the lead does not get.
+func (m *Manifest) onlyInParts() (names []string) {
+	entries, _ := m.View(0, 1)
+	lead := map[string]bool{}
+	for _, entry := range entries {
+		lead[entry.Target] = true
+	}
+	for _, file := range m.Files {
+		if !lead[withinPart(file.Path)] {
+			names = append(names, file.Path)
+		}
+	}
+	return names
+}

@@ -1,0 +1,56 @@
+package bridge
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+)
+
+// MaxPasses bounds the passes that a report or a record lists. The newest are kept.
+const MaxPasses = 200
+
+// Pass accounts for one call of torchwick.batches.
+type Pass struct {
+	Name string `json:"name"`
+	// Number counts the passes of that name before it.
+	Number int `json:"number"`
+	// Rows is how many the ranks were handed, restarts included, of the Offered that the call would give to its end.
+	Rows    int64 `json:"rows"`
+	Offered int64 `json:"offered"`
+	// EndedEarly is set once the training is over, if the script did not take them all.
+	EndedEarly bool `json:"ended_early,omitempty"`
+}
+
+// String spells the pass for people.
+func (p Pass) String() string {
+	name := p.Name
+	if p.Number > 0 {
+		name = fmt.Sprintf("%s (call %d)", p.Name, p.Number+1)
+	}
+	return fmt.Sprintf("%s: %d of %s", name, p.Rows, Count(p.Offered, "row"))
+}
+
+// AddPasses adds the rows of some more ranks to those of the same passes.
+func AddPasses(sum, more []Pass) []Pass {
+	for _, pass := range more {
+		i := slices.IndexFunc(sum, func(other Pass) bool { return other.Name == pass.Name && other.Number == pass.Number })
+		if i < 0 {
+			sum = append(sum, pass)
+		} else {
+			sum[i].Rows += pass.Rows
+		}
+	}
+	return sum[max(0, len(sum)-MaxPasses):]
+}
+
+// Position says which rows the model in a snapshot of the checkpoint folder has seen.
+// The SDK's own saves carry theirs among their files.
+type Position struct {
+	// Record is the SDK's description of its passes, and Trained holds how many batches of each a step had used.
+	Record  json.RawMessage `json:"record"`
+	Trained []int64         `json:"trained"`
+	// Begun is true if the ranks had been handed any batch.
+	Begun bool `json:"begun"`
+	// Files names what was saved at this position. It holds only for a script that goes on from those.
+	Files []string `json:"files"`
+}

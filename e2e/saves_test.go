@@ -1,0 +1,102 @@
+//go:build full
+
+package e2e
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestNoWayOfSavingInTheBackgroundTearsACheckpoint(t *testing.T) {
+	s := parallelSandbox(t)
+	ways := strings.Fields("thread pool process dcp optimizers marker")
+	s.windowsJob("background.py", len(ways), 1, ways...)
+	_, c := s.allWindows("background", len(ways))
+	for _, way := range ways {
+		files := map[string]string{"dcp": "1/.metadata 1/__0_0.distcp", "marker": "_SUCCESS model.pt=1 optimizer.pt=1"}[way]
+		if files == "" {
+			files = "model.pt=1 optimizer.pt=1"
+		}
+		c.says(way + " resumed with " + files + "\n")
+	}
+}
+
+func TestSeveralOptimizersMakeOneStepAndEachIsProgress(t *testing.T) {
+	s := parallelSandbox(t)
+	s.write("rounds.py", `
+import time, torch, torchwick
+optimizers = [torch.optim.SGD([torch.ones(1, requires_grad=True)], 1) for _ in range(12)]
+for pace in (0, 0, 0.5):
+    for optimizer in optimizers:
+        optimizer.step()
+        time.sleep(pace)
+torchwick.save({})
+`)
+	s.submit("--max-restarts 0 --set recovery.hang_timeout=4s rounds.py").exits(0)
+	s.EqualValues(3, s.lastCheckpoint().Step)
+}
+
+func TestWorkersThatAScriptStartsAreCountedAndSaved(t *testing.T) {
+	s := parallelSandbox(t)
+	for _, args := range []string{"spawn", "fork sdk"} {
+		s.submit("--max-restarts 1 spawner.py", args).exits(0).says("worker 0 starts at 20", "worker 1 starts at 20")
+		s.EqualValues(30, s.lastCheckpoint().Step)
+	}
+}
+
+func TestAShardedStateIsSavedWhole(t *testing.T) {
+	s := parallelSandbox(t)
+	s.submit("--num-executors 2 shards.py").exits(0)
+	s.submit("--resume --nproc-per-node 2 shards.py").exits(0).says("[rank 0] loaded [0.0, 1.0, 2.0, 3.0] [0.0]", "[rank 1] loaded [0.0, 1.0, 2.0, 3.0] [1.0]")
+}
+
+func TestSaveGivesBackWhatTorchSaveDoes(t *testing.T) {
+	s := parallelSandbox(t)
+	s.setenv("PYTHONPATH="+filepath.Join(root, "executor", "sdk"), "OMP_NUM_THREADS=1")
+	for _, python := range []string{"python", filepath.Join(root, ".tools", "oldest", "bin", "python")} {
+		s.exec(python, "-B", "-m", "unittest", "test_fidelity").exits(0).says("Ran 3 tests")
+	}
+}
+
+func TestACheckpointBlockWaitsForAnAsynchronousSave(t *testing.T) {
+	s := parallelSandbox(t)
+	s.sdkScript("", `
+import threading
+with torchwick.checkpoint() as folder:
+    threading.Timer(0.3, (folder / "model").write_text, ["weights"]).start()
+`).exits(0)
+	s.Equal("weights", s.read(filepath.Join(s.lastCheckpoint().URI, "model")))
+}
+
+func TestRetentionThatCannotFinishDecidesNothing(t *testing.T) {
+	s := parallelSandbox(t)
+	release := make(chan struct{})
+	defer close(release)
+	s.beforeWrites(`-c1 .*trash-`, func() { <-release })
+	c := s.sdkScript("--set checkpoints.keep=1 --set recovery.store_timeout=3s", `
+for step in range(1, 21):
+    with torchwick.checkpoint(step=step) as folder:
+        (folder / "model").write_text(str(step))
+    torchwick.load_folder()
+`)
+	c.exits(0).says("retention has not finished")
+	s.Len(s.checkpoints(), 2, "the one that cannot be removed, and the newest")
+}
+
+func TestAPreloadedModuleBehavesAsAFreshlyImportedOne(t *testing.T) {
+	s := parallelSandbox(t)
+	s.write("main.py", "import early, os\nprint('sees', early.seen == eval(early.AGAIN))\n")
+	for _, module := range []struct{ code, again, reason string }{
+		{`import os; seen = os.environ.get("RANK", "0")`, `os.environ["RANK"]`, "reads RANK"},
+		{`import sys; seen = sys.argv[1]`, `"word"`, "reads the script's arguments"},
+		{`import random; random.seed(1); seen = 0.13436424411240122`, `__import__("random").random()`, "seeds or uses a random generator"},
+	} {
+		s.write("early.py", fmt.Sprintf("%s\nAGAIN = %q\n", module.code, module.again))
+		s.submit("--set python.preload=early --nproc-per-node 2 main.py word").exits(0).
+			says("importing early "+module.reason, "so ranks start as plain processes", "[rank 0] sees True", "[rank 1] sees True")
+	}
+	s.write("early.py", "import os, sys\nseen, AGAIN = (os.environ['TORCHWICK_RUN'], sys.argv[0]), 'early.seen'\n")
+	s.NotContains(s.submit("--set python.preload=early main.py").exits(0).output(), "plain processes")
+}

@@ -1,0 +1,116 @@
+"""Counts a rank's optimizer steps, and tells the agent that the stepping thread is not saving."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import select
+import threading
+import time
+import weakref
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .link import Link
+
+# The layout of the counters that the agent shares: its own first, then a slot for each rank.
+GENERATION = 0
+STEPS = 0
+BUSY = 1
+IN_ROUND = 2
+
+
+def busy_threads() -> list[dict[str, Any]]:
+    if threading.active_count() == 1:
+        return []
+    from torchwick import _threads
+
+    return _threads.busy()
+
+
+def describe_step(in_round: bool) -> dict[str, Any]:
+    return {"in_round": in_round, "thread": threading.get_native_id(), "busy": [] if in_round else busy_threads()}
+
+
+class Rounds:
+    """With several optimizers, a step is a round of them, which ends when one steps again."""
+
+    def __init__(self) -> None:
+        self._stepping = False
+        self._stepped: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def attach(self) -> None:
+        from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+        register_optimizer_step_pre_hook(self.before_step)
+        register_optimizer_step_post_hook(self.after_step)
+
+    def before_step(self, *_: object) -> None:
+        self._stepping = True
+
+    def after_step(self, optimizer: Any, *_: object) -> None:
+        # An optimizer that wraps another, as Horovod's does, runs the hooks twice for one step.
+        if not self._stepping:
+            return
+        self._stepping = False
+        in_round = bool(self._stepped) and optimizer not in self._stepped
+        if not in_round:
+            self._stepped.clear()
+        self._stepped.add(optimizer)
+        self.count(optimizer, in_round)
+
+    def count(self, optimizer: Any, in_round: bool) -> None:
+        """A worker shares no memory with the agent, so it tells of every step."""
+        from torchwick import _agent
+
+        _agent.line.call("step", stepped=describe_step(in_round))
+
+
+class RankRounds(Rounds):
+    def __init__(self, agent: Link, counters: int, slot: int, watch: int | None) -> None:
+        super().__init__()
+        self._agent = agent
+        self._counters = memoryview(mmap.mmap(counters, 0)).cast("q")
+        os.close(counters)
+        self._slot = slot
+        self._folder_events = select.poll()
+        if watch is not None:
+            self._folder_events.register(watch, select.POLLIN)
+        # No generation is negative, so the agent hears of the first step.
+        self._generation = -1
+        self._has_peers = os.environ["WORLD_SIZE"] != "1"
+        self._step_began = self._gradients_done = 0
+        os.register_at_fork(after_in_child=self._stepped.clear)
+
+    def count(self, optimizer: Any, in_round: bool) -> None:
+        if not self._agent.in_rank():
+            super().count(optimizer, in_round)
+            return
+        # If the checkpoint folder has changed, the agent must hear that this rank is not saving now.
+        # It raises the generation before it takes events, so in this order no change is missed.
+        if self._folder_events.poll(0) or self._counters[GENERATION] != self._generation:
+            self._generation = self._agent.tell(stepped=describe_step(in_round)).get("generation", 0)
+        if in_round:
+            self._counters[self._slot + IN_ROUND] += 1
+        else:
+            self._count_step(optimizer)
+
+    def _count_step(self, optimizer: Any) -> None:
+        steps = self._counters[self._slot + STEPS] + 1
+        self._counters[self._slot + STEPS] = steps
+        if self._gradients_done > self._step_began > 0:
+            self._counters[self._slot + BUSY] += self._gradients_done - self._step_began
+        if steps == 1:
+            self._agent.tell(began=True)
+        if steps == 1 and self._has_peers:
+            self._time_gradients(optimizer)
+        self._step_began = time.monotonic_ns()
+
+    def _time_gradients(self, optimizer: Any) -> None:
+        """The first parameter gets its gradient about last, and DDP waits for peers only after that."""
+        parameters = (p for group in optimizer.param_groups for p in group["params"])
+        if (first := next((p for p in parameters if p.requires_grad and p.is_leaf), None)) is not None:
+            first.register_post_accumulate_grad_hook(self._after_gradient)
+
+    def _after_gradient(self, _: object) -> None:
+        self._gradients_done = time.monotonic_ns()

@@ -1,0 +1,124 @@
+package saves
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"torchwick/bridge"
+)
+
+// AttemptConfig is what the saves of one attempt work with.
+type AttemptConfig struct {
+	Number int
+	// GroupRank is this executor's place in its gang, and Ranks how many ranks it runs.
+	GroupRank, Ranks int
+	// Dir is the checkpoint folder, which holds Start. Resumes is true if that is this training's own.
+	Dir      string
+	Start    Restored
+	Resumes  bool
+	Notifier *Notifier
+	Counters Counters
+	// Moved counts the bytes that are copied.
+	Moved *atomic.Int64
+	// Helpers lists the agent's own processes, which never save.
+	Helpers []int
+	// Position says which rows the last step's model has seen, or why that is unknown. It gives nil before any pass.
+	Position func() (position *bridge.Position, unknown string)
+	// ReadsData is true if the job has rows.
+	ReadsData bool
+	// Load fetches a checkpoint that this attempt has committed.
+	Load func(context.Context, bridge.Checkpoint) (Restored, error)
+}
+
+// Attempt is the two producers of one attempt.
+type Attempt struct {
+	SDK     *SDK
+	Watcher *Watcher
+
+	config   AttemptConfig
+	pipeline *Pipeline
+	reads    *reads
+	// left is what the ranks have left in the folder, once they have all exited cleanly.
+	left atomic.Pointer[leftovers]
+	// told holds the names that the log has said are left out.
+	told sync.Map
+}
+
+// Begin must come before the attempt's ranks start.
+func (p *Pipeline) Begin(config AttemptConfig) *Attempt {
+	a := &Attempt{config: config, pipeline: p}
+	a.SDK = newSDK(p, config.Number, config.GroupRank*config.Ranks, config.Ranks, a.tellOfLeftOut)
+	a.Watcher = watch(p, config, a.tellOfLeftOut)
+	if config.Resumes && config.ReadsData && config.GroupRank == 0 {
+		a.reads = watchReads(config.Dir, a.Watcher.restored)
+	}
+	return a
+}
+
+func (a *Attempt) tellOfLeftOut(found *scan) {
+	for _, name := range slices.Sorted(maps.Keys(found.leftOut)) {
+		if _, told := a.told.LoadOrStore(name, true); !told {
+			a.pipeline.config.Note("%s is left out of the checkpoint: %s", name, found.leftOut[name])
+		}
+	}
+}
+
+// BeginSave starts a rank's next save through the SDK. From then on the folder's files are no saves of their own.
+func (a *Attempt) BeginSave(ctx context.Context, local int, kind bridge.SaveKind, sizes map[string]int64) (Place, error) {
+	if kind != bridge.SaveState && !kind.Sharded() {
+		return Place{}, fmt.Errorf("there is no save of the kind %q", kind)
+	}
+	a.Watcher.disarm()
+	return a.SDK.begin(ctx, local, kind, sizes)
+}
+
+// Saved waits until a rank's last save is committed. It returns the newest checkpoint that the SDK has made in this attempt, or nil.
+func (a *Attempt) Saved(ctx context.Context, local int) (*bridge.Checkpoint, error) {
+	return a.SDK.awaitCommit(ctx, local)
+}
+
+// Gather asks for this executor's shares of the lead's snapshots. It does not wait.
+func (a *Attempt) Gather(saves []bridge.Save) { a.Watcher.gather(saves) }
+
+// CheckLoaded says why the script does not seem to go on from the checkpoint's model, or is empty.
+func (a *Attempt) CheckLoaded() string {
+	if a.reads == nil {
+		return ""
+	}
+	return a.reads.check(a.config.Start.Position)
+}
+
+// Report also returns what keeps saves from reaching the store now, if anything does.
+func (a *Attempt) Report() (report bridge.SaveReport, problem string) {
+	p := a.pipeline
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	report.Shares = p.describe()
+	if left := a.left.Load(); left != nil {
+		report.Unsaved = left.isUnsaved(p.kept, a.config.Number)
+	}
+	if noRoom := a.SDK.describe(&report); noRoom != nil {
+		problem = noRoom.Error()
+	} else if noRoom := a.Watcher.noRoom.Load(); noRoom != nil {
+		problem = (*noRoom).Error()
+	}
+	return report, cmp.Or(p.storeError, problem)
+}
+
+// End frees what only this attempt had a use for. The watcher is closed, and the driver has gone on.
+func (a *Attempt) End() {
+	a.reads.close()
+	w := a.Watcher
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.copier.copies.Wait()
+	w.copier.previous.Swap(nil).release()
+	w.gathered.mu.Lock()
+	defer w.gathered.mu.Unlock()
+	w.gathered.forget(len(w.gathered.history))
+}

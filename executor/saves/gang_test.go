@@ -1,0 +1,402 @@
+package saves
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"torchwick/bridge"
+	"torchwick/bridge/checkpoint"
+	"torchwick/bridge/gang"
+	"torchwick/bridge/ledger"
+	"torchwick/bridge/store"
+	"torchwick/bridge/store/locate"
+	"torchwick/bridge/store/tripwire"
+)
+
+// counters stands for the memory that an agent shares with its ranks.
+type counters struct {
+	own, workers [2]atomic.Int64
+	generation   atomic.Int64
+}
+
+func (c *counters) Steps(local int) int64     { return c.own[local].Load() + c.workers[local].Load() }
+func (c *counters) Generation() *atomic.Int64 { return &c.generation }
+func (c *counters) CountWorkerStep(local int, steps int64) {
+	c.workers[local].Store(max(steps, c.workers[local].Load()))
+}
+
+// testGang is real pipelines, the real coordinator and real commits, over a store that fails on request.
+// The test plays the ranks.
+type testGang struct {
+	*require.Assertions
+	t         *testing.T
+	store     store.Store
+	fence     *ledger.Fence
+	executors []*testExecutor
+	// fault is called in place of each write to the store.
+	fault atomic.Pointer[func(name string, write func() error) error]
+
+	mu        sync.Mutex
+	run       *gang.Run
+	log       []string
+	committed []*checkpoint.Manifest
+}
+
+const testRanks = 2
+
+// testExecutor does what an agent does around its pipeline.
+type testExecutor struct {
+	gang     *testGang
+	dir      string
+	pipeline *Pipeline
+	notifier *Notifier
+
+	mu       sync.Mutex
+	report   bridge.Report
+	attempt  *Attempt
+	counters *counters
+	ranks    []*Stepper
+	// position is what the book of passes would say.
+	position atomic.Pointer[bridge.Position]
+}
+
+func newGang(t *testing.T, executors int) *testGang {
+	location, err := locate.Resolve(t.TempDir(), "", locate.Identity{})
+	require.NoError(t, err)
+	g := &testGang{Assertions: require.New(t), t: t}
+	g.store = tripwire.Store{Store: locate.Open(location), Around: func(name string, write func() error) error {
+		if fault := g.fault.Load(); fault != nil {
+			return (*fault)(name, write)
+		}
+		return write()
+	}}
+	long := bridge.Duration{Duration: time.Hour}
+	plan := &bridge.Plan{
+		Run: ledger.NewRunID(time.Now()), Name: "job", Executors: executors, Mode: bridge.Gang, Work: bridge.Work{Ranks: testRanks},
+		Checkpoints: bridge.Checkpoints{Keep: 1000},
+		Recovery:    bridge.Recovery{MaxRestarts: 1000, StartTimeout: long, HeartbeatTimeout: long, StopGrace: long, StoreTimeout: long},
+	}
+	record := ledger.Job{Store: g.store, Name: plan.Name}.Run(plan.Run)
+	_, err = record.Create(t.Context(), bridge.Status{Format: bridge.Format})
+	g.NoError(err)
+	g.fence, err = record.TakeOver(t.Context(), 1)
+	g.NoError(err)
+	g.run = gang.New(plan, bridge.Status{}, nil, time.Now())
+	g.send(gang.Begin{})
+
+	// Spools are emptied in the background, which t.TempDir would take for a leak.
+	top, err := os.MkdirTemp("", "saves")
+	g.NoError(err)
+	var running sync.WaitGroup
+	t.Cleanup(func() {
+		running.Wait()
+		_ = os.RemoveAll(top)
+	})
+	for index := range executors {
+		e := g.newExecutor(filepath.Join(top, fmt.Sprint(index)), index)
+		g.executors = append(g.executors, e)
+		running.Go(func() { e.pipeline.Run(t.Context()) })
+		running.Go(func() { e.obey(t.Context()) })
+	}
+	g.awaitAttempt(1)
+	return g
+}
+
+func (g *testGang) newExecutor(top string, index int) *testExecutor {
+	e := &testExecutor{gang: g, dir: filepath.Join(top, "state", "checkpoint")}
+	g.NoError(errors.Join(os.MkdirAll(e.dir, 0o700), os.MkdirAll(filepath.Join(top, "spool"), 0o700)))
+	e.report = bridge.Report{AgentID: bridge.AgentID{Executor: index, Incarnation: 1}, State: bridge.AgentIdle}
+	e.notifier = NewNotifier(e.dir)
+	e.pipeline = NewPipeline(Config{
+		Sink: checkpoint.Staging{Store: g.store, Folder: g.fence.Folder()}, UploadPrefix: fmt.Sprintf("upload-%d-", index),
+		StoreFailed: func(error) {}, RetryPause: time.Millisecond, Spool: filepath.Join(top, "spool"), Changed: func() {}, Note: g.note,
+	})
+	return e
+}
+
+func (g *testGang) note(format string, args ...any) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.log = append(g.log, fmt.Sprintf(format, args...))
+}
+
+// send gives the coordinator a clock that is fast enough for its pauses not to matter.
+func (g *testGang) send(event gang.Event) {
+	g.mu.Lock()
+	now := testStart.Add(20 * time.Since(testStart))
+	effects := g.run.Step(event, now)
+	g.mu.Unlock()
+	for _, effect := range effects {
+		switch effect := effect.(type) {
+		case gang.Commit:
+			g.commit(effect.Draft)
+		case gang.Say:
+			g.note("%s", effect.Text)
+		}
+	}
+}
+
+var testStart = time.Now()
+
+func (g *testGang) commit(draft checkpoint.Draft) {
+	manifest, err := checkpoint.Commit(context.Background(), g.fence, draft)
+	if err != nil {
+		g.send(gang.CommitFailed{Err: err})
+		return
+	}
+	g.mu.Lock()
+	g.committed = append(g.committed, manifest)
+	g.mu.Unlock()
+	g.send(gang.Committed{Checkpoint: manifest.Checkpoint})
+}
+
+func (e *testExecutor) describe() bridge.Report {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.report.Seq++
+	report := e.report
+	report.Ranks = append([]bridge.RankReport{}, report.Ranks...)
+	for local := range report.Ranks {
+		report.Ranks[local].Steps = e.counters.Steps(local)
+	}
+	if len(report.Ranks) > 0 {
+		report.Saves, report.StoreError = e.attempt.Report()
+	}
+	return report
+}
+
+func (e *testExecutor) obey(ctx context.Context) {
+	for version := int64(0); bridge.Sleep(ctx, time.Millisecond); {
+		report := e.describe()
+		e.gang.send(gang.Reported{Report: report})
+		e.gang.mu.Lock()
+		order := e.gang.run.Assignment(report.AgentID)
+		e.gang.mu.Unlock()
+		if order.Action == bridge.ActionExit {
+			break
+		}
+		if order.Version > version {
+			version = order.Version
+			e.follow(ctx, order)
+		}
+	}
+	if e.attempt != nil {
+		e.attempt.Watcher.Close()
+		e.attempt.End()
+	}
+	_ = e.notifier.File.Close()
+}
+
+func (e *testExecutor) follow(ctx context.Context, order bridge.Assignment) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	r := &e.report
+	e.pipeline.Follow(order.Attempt, order.Saves)
+	if r.Attempt != order.Attempt {
+		if e.attempt != nil {
+			e.attempt.End()
+		}
+		r.Attempt, r.State, r.Ranks, r.Failure, e.attempt = order.Attempt, bridge.AgentIdle, nil, nil, nil
+	}
+	var err error
+	switch {
+	case order.Action == bridge.ActionPrepare && r.State == bridge.AgentIdle:
+		err = e.prepare(ctx, order)
+		r.State = bridge.AgentReady
+	case order.Action == bridge.ActionRun && r.State == bridge.AgentReady:
+		r.State, r.Ranks = bridge.AgentRunning, make([]bridge.RankReport, testRanks)
+	case order.Action == bridge.ActionStop && r.State != bridge.AgentStopped:
+		e.attempt.Watcher.Close()
+		r.State = bridge.AgentStopped
+	case order.Action == bridge.ActionFinish && r.State == bridge.AgentRunning:
+		err = e.attempt.Settle(ctx, 0)
+		r.State = bridge.AgentFinished
+	case order.Saves.Final && r.State == bridge.AgentFinished && !e.hasFinal(order):
+		err = e.attempt.SaveFinal(ctx, 0)
+	}
+	if err != nil {
+		r.Failure = bridge.AsFailure(err, bridge.FailEnvironment)
+	}
+	if e.attempt != nil {
+		e.attempt.Gather(order.Saves.Gather)
+	}
+}
+
+func (e *testExecutor) hasFinal(order bridge.Assignment) bool {
+	report, _ := e.attempt.Report()
+	return report.Share(bridge.FinalSave(order.Attempt)) != nil || len(order.Saves.Dropped) > 0 && order.Saves.Dropped[0].IsFinal()
+}
+
+func (e *testExecutor) prepare(ctx context.Context, order bridge.Assignment) error {
+	restorer := Restorer{Pipeline: e.pipeline, Store: e.gang.store, StoreFailed: func(error) {}, Ranks: testRanks}
+	start, err := restorer.Restore(ctx, order, order.Checkpoint, e.dir)
+	e.counters, e.ranks = &counters{}, nil
+	e.attempt = e.pipeline.Begin(AttemptConfig{
+		Number: order.Attempt, GroupRank: order.GroupRank, Ranks: testRanks, Dir: e.dir, Start: start, Resumes: order.Start == bridge.StartResume,
+		Notifier: e.notifier, Counters: e.counters, Moved: &atomic.Int64{}, ReadsData: true,
+		Position: func() (*bridge.Position, string) {
+			if position := e.position.Load(); position != nil {
+				return new(*position), ""
+			}
+			return nil, ""
+		},
+		Load: func(ctx context.Context, c bridge.Checkpoint) (Restored, error) {
+			return restorer.Restore(ctx, order, &c, e.dir+"-loaded")
+		},
+	})
+	for local := range testRanks {
+		e.ranks = append(e.ranks, e.attempt.Watcher.Rank(local, 0))
+	}
+	return err
+}
+
+// What follows plays the ranks, and looks at the result.
+
+func (g *testGang) eventually(what string, holds func() bool) {
+	g.t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
+		g.True(time.Now().Before(deadline), "waited in vain for %s:\n%s", what, g.said())
+	}
+}
+
+func (g *testGang) awaitAttempt(number int) {
+	g.t.Helper()
+	for _, e := range g.executors {
+		g.eventually("the attempt", func() bool {
+			report := e.describe()
+			return report.Attempt == number && report.State == bridge.AgentRunning
+		})
+	}
+}
+
+func (g *testGang) lead() *testExecutor { return g.executors[0] }
+
+func (g *testGang) said() string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return strings.Join(g.log, "\n")
+}
+
+func (g *testGang) status() bridge.Status {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.run.Status(time.Now())
+}
+
+func (g *testGang) writeIn(dir, name, content string) {
+	g.NoError(os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
+	g.NoError(os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
+}
+
+func (e *testExecutor) write(name, content string) { e.gang.writeIn(e.dir, name, content) }
+
+func (e *testExecutor) step(locals ...int) {
+	var ranks sync.WaitGroup
+	for _, local := range locals {
+		ranks.Go(func() {
+			e.attempt.Watcher.Stepped(e.ranks[local], Step{})
+			e.counters.own[local].Add(1)
+		})
+	}
+	ranks.Wait()
+}
+
+func (g *testGang) step() {
+	for _, e := range g.executors {
+		e.step(0, 1)
+	}
+}
+
+// save is one rank's call of the SDK. A save of a state has one file, and inBlock writes those of a checkpoint().
+func (e *testExecutor) save(local int, kind bridge.SaveKind, content string, inBlock func(folder string)) {
+	place, err := e.attempt.BeginSave(e.gang.t.Context(), local, kind, map[string]int64{"state": int64(len(content))})
+	e.gang.NoError(err)
+	if path := place.Files["state"]; path != "" {
+		e.gang.NoError(os.WriteFile(path, []byte(content), 0o600))
+	} else if place.Folder != "" {
+		inBlock(place.Folder)
+	}
+	e.attempt.SDK.Finish(local, Ending{Steps: e.counters.Steps(local)})
+}
+
+func (e *testExecutor) end(local int, exit bridge.Exit) {
+	if exit.Clean() {
+		e.attempt.Watcher.Exited(e.ranks[local])
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.report.Ranks[local].Exit = &exit
+}
+
+// crash kills a rank, and waits for the restart.
+func (g *testGang) crash() {
+	g.t.Helper()
+	attempt := g.lead().describe().Attempt
+	g.executors[len(g.executors)-1].end(0, bridge.Exit{Signal: "SIGKILL"})
+	g.awaitAttempt(attempt + 1)
+}
+
+// finish lets the ranks exit cleanly, and returns the run's failure or nil.
+func (g *testGang) finish() *bridge.Failure {
+	g.t.Helper()
+	for _, e := range g.executors {
+		for local := range testRanks {
+			e.end(local, bridge.Exit{})
+		}
+	}
+	g.eventually("the end", func() bool { return g.status().State.Ended() })
+	return g.status().Failure
+}
+
+func (g *testGang) manifests() []*checkpoint.Manifest {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return append([]*checkpoint.Manifest{}, g.committed...)
+}
+
+func (g *testGang) awaitCommits(count int) {
+	g.t.Helper()
+	g.eventually("a commit", func() bool { return len(g.manifests()) >= count })
+}
+
+type files = map[string]string
+
+func (g *testGang) read(dir string) files {
+	found, err := list(dir, nil)
+	g.NoError(err)
+	contents := files{}
+	for _, file := range found.entries.files() {
+		if file.IsRegular() {
+			data, err := os.ReadFile(filepath.Join(dir, file.Path))
+			g.NoError(err)
+			contents[file.Path] = string(data)
+		}
+	}
+	return contents
+}
+
+// checkpoints reads all that have been committed, checked against their manifests.
+func (g *testGang) checkpoints() (all []files) {
+	for _, manifest := range g.manifests() {
+		dir := g.t.TempDir()
+		g.NoError(checkpoint.Fetch(g.t.Context(), g.store, manifest, manifest.Entries(), dir))
+		all = append(all, g.read(dir))
+	}
+	return all
+}
+
+func (g *testGang) newest() files {
+	all := g.checkpoints()
+	g.NotEmpty(all)
+	return all[len(all)-1]
+}

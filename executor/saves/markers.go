@@ -1,0 +1,69 @@
+package saves
+
+import (
+	"path"
+	"strings"
+
+	"torchwick/bridge/checkpoint"
+)
+
+// successMarker says that a save is over. A torch.distributed.checkpoint's metadata only says
+// that this much of it is: scripts write further files after that.
+const successMarker = "_SUCCESS"
+
+func isDCPMetadata(name string) bool { return strings.HasSuffix(name, checkpoint.DCPMetadata) }
+
+func isMarker(name string) bool {
+	return path.Base(name) == successMarker || path.Base(name) == checkpoint.DCPMetadata
+}
+
+// marker names one of the markers, or is empty.
+func (l listing) marker() string {
+	for name := range l {
+		if isMarker(name) {
+			return path.Base(name)
+		}
+	}
+	return ""
+}
+
+// endsWithSuccess reports whether the newest of the files is a _SUCCESS.
+func (l listing) endsWithSuccess() bool {
+	last := l.lastChange().UnixNano()
+	for name, e := range l {
+		if path.Base(name) == successMarker && e.changed == last {
+			return true
+		}
+	}
+	return false
+}
+
+// closingMarker names the marker that a restored folder's last save ended with, or is empty.
+func (l listing) closingMarker() string {
+	var last int64
+	for _, e := range l {
+		last = max(last, e.modified)
+	}
+	for name, e := range l {
+		if isMarker(name) && e.modified == last {
+			return path.Base(name)
+		}
+	}
+	return ""
+}
+
+// unfinishedDCP names a shard of a torch.distributed.checkpoint whose metadata is not among these files, or is empty.
+func (l listing) unfinishedDCP() string {
+	finished := map[string]bool{}
+	for name := range l {
+		if isDCPMetadata(name) {
+			finished[path.Dir(name)] = true
+		}
+	}
+	for _, name := range l.names() {
+		if !finished[path.Dir(name)] && strings.HasSuffix(name, checkpoint.DCPShard) {
+			return name
+		}
+	}
+	return ""
+}

@@ -1,0 +1,180 @@
+package saves
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"torchwick/bridge"
+)
+
+// copier is the state of the watcher's snapshots. One is copied at a time.
+type copier struct {
+	copies sync.WaitGroup
+	// previous is the last one, from which the next links its unchanged files.
+	previous atomic.Pointer[snapshot]
+	// last describes the last one that was begun. If that has failed, as on a full disk, it is tried again.
+	last    capture
+	failed  atomic.Bool
+	lastTry time.Time
+	lastID  bridge.SaveID
+}
+
+// capture describes one state of the folder that was a finished save.
+type capture struct {
+	bridge.Moment
+	firstStep int64
+	version   int64
+	at        time.Time
+	place     place
+}
+
+func (w *Watcher) takeIfOver() {
+	if !w.armed() || w.listErr == nil && !w.own().hasFiles() && w.isLead() {
+		return
+	}
+	c := &w.copier
+	switch {
+	case w.progress.underWay && w.isOver():
+		w.take()
+	case c.failed.Load() && c.last.version == w.version && time.Since(c.lastTry) > time.Second:
+		w.copy(c.last)
+	}
+}
+
+// take captures the save under way, unless one of its files is still open.
+func (w *Watcher) take() {
+	defer w.release()
+	p, own := &w.progress, w.own()
+	w.checkBackground()
+	taken := capture{
+		Moment:    bridge.Moment{Steps: w.savedAfter, Background: p.inBackground, Marked: w.isMarked()},
+		firstStep: p.firstStep, version: w.version, at: own.lastChange(),
+	}
+	if p.inBackground {
+		w.place.blur()
+	}
+	taken.place = w.place
+	if w.copy(taken) {
+		*p = progress{taken: own, warned: p.warned, marker: p.marker, markerStep: p.markerStep}
+		w.place.isNew = false
+		w.writers.reset()
+	}
+}
+
+// copy begins a snapshot in the background. It reports whether the save is dealt with, if only by failing.
+func (w *Watcher) copy(taken capture) bool {
+	c := &w.copier
+	f, err := w.freeze(w.own())
+	if open, isOpen := errors.AsType[*writerError](err); isOpen {
+		w.progress.heldUpBy = open.Error() + "; keep logs and other open files outside it"
+		w.progress.patience = heldOpenFor
+		return false
+	}
+	if errors.Is(err, errChanged) {
+		return false
+	}
+	c.last, c.lastTry = taken, time.Now()
+	c.failed.Store(false)
+	deliver := w.announce(taken)
+	if err != nil {
+		w.noteFailure(err)
+		deliver(nil, err)
+		return true
+	}
+	c.copies.Go(func() {
+		if err := f.copy(w.config.Moved); err != nil {
+			w.noteFailure(err)
+			deliver(nil, err)
+			return
+		}
+		w.noRoom.Store(nil)
+		c.previous.Swap(f.hold()).release()
+		deliver(f.snapshot, nil)
+	})
+	if !f.leased {
+		c.copies.Wait()
+	}
+	return true
+}
+
+func isUnsavable(err error) bool { return errors.As(err, new(unsavableError)) }
+
+func (w *Watcher) noteFailure(err error) {
+	if isUnsavable(err) {
+		return
+	}
+	w.copier.failed.Store(true)
+	if !errors.Is(err, errChanged) {
+		w.noRoom.Store(new(fmt.Errorf("cannot copy {checkpoint_dir}: %w", err)))
+	}
+}
+
+// freeze secures the files, and checks that the folder has not changed meanwhile.
+func (w *Watcher) freeze(entries listing) (*freezer, error) {
+	w.copier.copies.Wait()
+	if w.listErr != nil {
+		return nil, w.listErr
+	}
+	version := w.version
+	f, err := freeze(w.config.Dir, w.pipeline.config.Spool, w.isLead(), entries, w.copier.previous.Load())
+	if err != nil {
+		return nil, err
+	}
+	if w.look(); w.version != version {
+		return nil, f.discard(errChanged)
+	}
+	w.leftOut(w.scan)
+	return f, nil
+}
+
+// announce says that a snapshot is on its way, and returns the function that takes it over, or its error.
+// On the lead it is a new save. Elsewhere it waits in the history until the driver asks for it.
+func (w *Watcher) announce(taken capture) func(*snapshot, error) {
+	if !w.isLead() {
+		return w.gathered.add(taken)
+	}
+	w.copier.lastID = w.copier.lastID.Next(bridge.SaveSnapshot)
+	s := &share{
+		Save:     bridge.Save{ID: w.copier.lastID, Moment: taken.Moment, Position: taken.place.position, PositionUnknown: taken.place.unknown},
+		markedAt: taken.at, version: taken.version,
+	}
+	w.pipeline.expect(s)
+	return func(copied *snapshot, err error) { w.pipeline.deliver(s, copied, err) }
+}
+
+// expect captures a share whose snapshot is still to come.
+func (p *Pipeline) expect(s *share) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	// While the other executors lag, the oldest is the first that they will reach.
+	var waiting []*share
+	for _, older := range p.shares {
+		if older.Phase == bridge.SaveReady && older.snapshot.isLeads && !p.isChosen(older) {
+			waiting = append(waiting, older)
+		}
+	}
+	if len(waiting) >= maxPending {
+		p.drop(waiting[len(waiting)-1], bridge.SaveSuperseded, "")
+	}
+	p.capture(s)
+}
+
+// deliver makes an expected share ready, and takes the caller's hold on its snapshot over. After an error there is none.
+func (p *Pipeline) deliver(s *share, copied *snapshot, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case isUnsavable(err):
+		p.drop(s, bridge.SaveFailed, "in {checkpoint_dir}, "+err.Error())
+	case err != nil:
+		p.drop(s, bridge.SaveSuperseded, "")
+	case s.Phase != bridge.SaveCaptured:
+		copied.release()
+	default:
+		s.snapshot = copied
+		p.markReady(s)
+	}
+}

@@ -1,0 +1,268 @@
+"""Accounts for the rows: after any restart, the final model has seen each row once for each epoch.
+
+The ledger lists this process's passes. A save stores it, and after a restart the script's calls are matched with
+the stored ones. Where the position is not known the save says so, and no restart goes on from it. Where a restarted
+script turns out to do something else than it did before, the training starts again.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+from . import _position, _rows, _state, _world
+from ._agent import line
+from ._position import Pass, Position
+from ._reading import Reading
+from ._replay import Replay, start_over
+from ._tally import ROWS, TRAINED, Tally
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.lock = threading.RLock()
+        self.position = Position("", [], [])
+        self.tally = Tally()
+        self.replay: Replay | None = None
+        self.has_started = self.has_loaded = self.has_saved = self.has_stepped = self.has_begun = False
+        # The passes that are being read, or have ended since the last step.
+        self.readings: list[Reading] = []
+        # The optimizers that have made the present step.
+        self.round: set[int] = set()
+        # The last pass that has come to its end, unless another has begun since.
+        self.ended: Reading | None = None
+        self.reported = self.position.reported
+        # Why the position can no longer be known, and the first error that a pass has raised.
+        self.doubt = self.error = ""
+        self.error_is_final = False
+
+    def start(self) -> None:
+        """After a restart, takes the position from the checkpoint. It holds only if the script loads that too."""
+        if self.has_started:
+            return
+        self.has_started = True
+        self.position = self.position._replace(data=_rows.share().id)
+        if not _world.resumes() or _world.loader_worker():
+            return
+        told = line.call("start")
+        checkpoint = told["checkpoint"]
+        if checkpoint["position"]:
+            self.adopt(_position.decode_snapshot(checkpoint["position"]), told["readings"], in_folder=True)
+        elif stored := _state.read_notes(_state.own_folder(Path(checkpoint["folder"]))).get("positions"):
+            self.adopt(_position.decode(stored), told["readings"])
+
+    def start_if_resumed(self) -> None:
+        if _world.resumes() and _rows.is_given():
+            self.start()
+
+    def note_load(self, found: _state.Found, notes: _state.Notes) -> None:
+        """Hears that the script has loaded a checkpoint. Another run's position holds too, for the same rows."""
+        with self.lock:
+            is_first, self.has_loaded = not self.has_loaded and not self.has_saved, True
+            self.start_if_resumed()
+            stored, unknown = notes.get("positions"), found.position_unknown or notes.get("position_unknown")
+            if not is_first or not (stored or unknown) or _world.resumes() or not _rows.is_given():
+                return
+            self.start()
+            # A window's parent may have been trained on the same rows.
+            if _rows.share().chained or (stored and stored["data"] != self.position.data):
+                return
+            if found.is_finished:
+                _world.say(f"the run that made {found.folder} had finished, so this one reads all rows again")
+            elif unknown or self.position.passes:
+                why = unknown or "the script has used batches() before load()"
+                _world.say(f"the passes start over, with a model that may have seen some of these rows: {why}")
+            elif stored:
+                self.adopt(_position.decode(stored), [])
+
+    def adopt(self, position: Position, readings: list[str], in_folder: bool = False) -> None:
+        if position.data != self.position.data or not position.passes:
+            return
+        self.position, self.reported = position, position.reported
+        self.replay = Replay(position, readings, in_folder)
+        self.tally.grow(len(position.passes))
+        for index, recorded in enumerate(position.passes):
+            self.count(index)
+            self.tally.set(index, TRAINED, 0 if position.is_read_again(recorded) else recorded.batches)
+            self.mark(index)
+        self.tell()
+
+    def begin(self, call: Pass) -> Reading:
+        """Returns the pass that a call goes on with. That is the call itself, unless the checkpoint has it."""
+        with self.lock:
+            self.start()
+            record = self.replay.match(call) if self.replay else call
+            if record is call:
+                self.position.passes.append(call)
+                self.tally.grow(len(self.position.passes))
+                call.scores = self.has_stepped or any(one.per_step for one in self.position.passes)
+            reading = Reading(record, self.position.passes.index(record))
+            self.count(reading.index)
+            self.tally.set(reading.index, TRAINED, record.batches)
+            self.mark(reading.index)
+            self.tell()
+            return reading
+
+    def note_first_use(self, reading: Reading) -> None:
+        """Hears that the script asks a pass for its first batch."""
+        import torch
+
+        with self.lock:
+            record = reading.record
+            if self.replay:
+                self.replay.note_use(record, self.has_loaded)
+            if record.is_finished():
+                return
+            record.scores = record.scores or not torch.is_grad_enabled()
+            self.ended = None
+            self.mark(reading.index)
+            if record.resume:
+                self.readings.append(reading)
+                self.has_begun = True
+                watch_steps()
+            self.tell()
+
+    def note_end(self, reading: Reading) -> None:
+        """Hears that a pass has no more batches."""
+        with self.lock:
+            reading.is_exhausted, reading.record.is_open = True, False
+            self.ended, self.reported = reading, reading.record.reported
+            if reading.has_skipped_the_rest():
+                start_over(f"the script passes over batches of {reading.record.key} that it has not trained on")
+            if not self.error_is_final and reading.handed:
+                self.error = ""
+            self.mark(reading.index)
+            self.tell()
+
+    def note_error(self, error: Exception, reading: Reading | None) -> None:
+        """Outside `hourly`, a script may try whether a call works, if it then reads another pass to its end."""
+        with self.lock:
+            self.error = self.error or str(error) or type(error).__name__
+            if _rows.share().chained or (reading and reading.handed):
+                self.error_is_final = True
+                self.doubt = self.doubt or f"torchwick.batches had raised: {self.error}"
+            self.tell()
+
+    def note_step(self, optimizer: Any) -> None:
+        with self.lock:
+            fed = [one for one in self.readings if one.unused and (one.record.per_step or not one.has_ended())]
+            if not fed and id(optimizer) not in self.round and self.round:
+                self.round.add(id(optimizer))
+                return
+            self.round, self.has_stepped, self.ended = {id(optimizer)}, True, None
+            if self.replay:
+                self.replay.note_new_work()
+            for reading in fed:
+                self.feed_step(reading)
+            for reading in self.readings:
+                if not fed and (reading.unused > 1 if reading.has_ended() else reading.last_gap > 1):
+                    reading.doubt = reading.explain("is read ahead of the training")
+            self.put_ended_away()
+            self.tell()
+
+    def feed_step(self, reading: Reading) -> None:
+        per_step = reading.record.per_step
+        if not reading.note_step():
+            start_over(f"the script passes over batches of {reading.record.key} that it has not trained on")
+        self.tally.set(reading.index, TRAINED, reading.record.batches)
+        if reading.record.per_step != per_step:
+            self.mark(reading.index)
+
+    def put_ended_away(self) -> None:
+        for reading in self.readings:
+            if reading.has_ended():
+                self.doubt = self.doubt or (reading.doubt if reading.record.per_step or reading.unused else "")
+                reading.record.is_open = False
+                self.mark(reading.index)
+        self.readings = [reading for reading in self.readings if not reading.has_ended()]
+
+    def filter_report(self, metrics: dict[str, float]) -> dict[str, float]:
+        """Leaves out what a restarted script reports again without having the rows or the model that it had then."""
+        with self.lock:
+            self.start_if_resumed()
+            if self.replay:
+                metrics = self.replay.filter_report(metrics, self.reported)
+            if self.position.passes and self.ended is None:
+                return metrics
+            if new := [name for name in metrics if name not in self.reported]:
+                self.reported += new
+                if self.ended:
+                    self.ended.record.scores = True
+                    self.mark(self.ended.index)
+                    self.tell()
+            return metrics
+
+    def describe(self) -> tuple[dict[str, Any], str]:
+        """Returns the position for a save, and why it is not known if it is not."""
+        with self.lock:
+            self.start_if_resumed()
+            self.has_saved, unknown = True, ""
+            for reading in self.readings:
+                if reading.is_abandoned and reading.record.is_open:
+                    # The loop has left with a batch that it had taken and not used.
+                    reading.record.batches -= reading.unused if reading.steps else 0
+                    reading.record.is_open = False
+                    reading.unused = 0 if reading.steps else reading.unused
+                unknown = unknown or reading.doubt_at_save(self.has_stepped) or self.doubt_of_next_epoch(reading)
+            if not self.has_stepped:
+                self.put_ended_away()
+            return _position.encode(self.position), self.doubt or unknown
+
+    def doubt_of_next_epoch(self, reading: Reading) -> str:
+        record = reading.record
+        if record.per_step or reading.has_ended() or not reading.unused:
+            return ""
+        if any(other.per_step and other.name == record.name for other in self.position.passes):
+            return f"the pass {record.key} had given a batch that no step had used; save after the step"
+        return ""
+
+    def count(self, index: int) -> None:
+        record = self.position.passes[index]
+        self.tally.set(index, ROWS, _rows.rows_in(record.batches, record.shape["batch_size"], record.epochs))
+
+    def mark(self, index: int) -> None:
+        record = self.position.passes[index]
+        offered = _rows.share().total_rows * record.epochs
+        self.tally.changed[index] = {"name": record.name, "offered": offered, "record": vars(record)}
+
+    def tell(self) -> None:
+        doubts = (reading.doubt_at_step() for reading in self.readings)
+        self.tally.tell(
+            {
+                "header": {"data": self.position.data, "reported": list(self.position.reported)},
+                "begun": self.has_begun,
+                "unknown": self.doubt or next(filter(None, doubts), ""),
+                "owed": self.replay.owed if self.replay else "",
+                "hollow": self.replay.hollow if self.replay else "",
+                "error": self.error,
+            }
+        )
+
+
+current = Ledger()
+watches_steps = False
+
+
+def ledger() -> Ledger:
+    """A forked process has a ledger of its own."""
+    global current
+    if current.pid != os.getpid():
+        current = Ledger()
+    return current
+
+
+def watch_steps() -> None:
+    global watches_steps
+    import torch
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    def after_step(optimizer: Any, *_: object) -> None:
+        ledger().note_step(optimizer)
+
+    if not watches_steps:
+        watches_steps = True
+        # torch.compile of an optimizer's step must not trace the hook.
+        register_optimizer_step_post_hook(torch._disable_dynamo(after_step))  # type: ignore[attr-defined]

@@ -1,0 +1,135 @@
+"""Matches the calls of a restarted script with the passes that its checkpoint has recorded."""
+
+from __future__ import annotations
+
+import math
+
+from . import _world
+from ._agent import line
+from ._position import UNKNOWN_LENGTH, Pass, Position
+
+
+def start_over(why: str) -> None:
+    """After a restart this does not return: the agent stops the ranks, and the training starts from its beginning."""
+    if _world.resumes():
+        line.call("start_over", reason=why)
+    _world.say(f"rows may be lost or repeated, since {why}")
+
+
+class Replay:
+    def __init__(self, position: Position, readings: list[str], in_folder: bool) -> None:
+        # The metrics that the checkpoint has.
+        self.readings = readings
+        # Whether the checkpoint is a snapshot of the folder, of which the script may load any file.
+        self.in_folder = in_folder
+        self.uncalled = list(position.passes)
+        # The passes that are in the model, in whole or in part.
+        self.in_model = [one for one in position.passes if not position.is_read_again(one)]
+        self.called: list[Pass] = []
+        self.is_checked = self.has_new_work = False
+        # The key of a pass that has come back empty, if nothing new has been read since.
+        self.hollow = ""
+        self.said: set[str] = set()
+        self.owed = self.find_owed()
+
+    def match(self, call: Pass) -> Pass:
+        """Returns the recorded pass that the call repeats, set to where it goes on, or else the call."""
+        same_key = [one for one in self.uncalled if one.key == call.key and one.resume == call.resume]
+        recorded = next((one for one in same_key if one.loop in (None, call.loop)), None)
+        if recorded is None:
+            self.check_new(call, [one for one in same_key if one in self.in_model])
+        else:
+            self.uncalled.remove(recorded)
+            self.resume(recorded, call)
+        self.called.append(call)
+        self.owed = self.find_owed()
+        return recorded or call
+
+    def check_new(self, call: Pass, passed_over: list[Pass]) -> None:
+        """A loop may begin at a later epoch, if it leaves out no pass that is unfinished."""
+        for one in passed_over:
+            if len(one.loop or []) == len(call.loop or []) and (
+                is_interrupted(one) or (one.loop or []) > (call.loop or [])
+            ):
+                start_over(f"the restarted script calls the pass {call.key} at another turn of its loop than before")
+                return
+
+    def resume(self, recorded: Pass, call: Pass) -> None:
+        later = self.in_model[self.in_model.index(recorded) + 1 :] if recorded in self.in_model else []
+        # The script has left this pass for a later one that trains.
+        was_left = not recorded.is_open and any(one.per_step or one.key == recorded.key for one in later)
+        if recorded not in self.in_model:
+            recorded.batches = 0
+        elif recorded.shape != call.shape and not was_left and not recorded.is_finished():
+            changed = ", ".join(f"{name} was {was}" for name, was in recorded.shape.items() if was != call.shape[name])
+            if _world.resumes():
+                start_over(f"at the checkpoint {changed}")
+            _world.say(f"the pass {call.key} starts over, since at the checkpoint {changed}")
+            recorded.batches = 0
+        elif recorded.shape != call.shape or recorded.batches == UNKNOWN_LENGTH:
+            epochs_done = min(recorded.epochs or call.epochs, call.epochs)
+            recorded.batches = call.length * epochs_done // max(1, call.epochs)
+        # A pass that was left early stays as short as it was.
+        recorded.length = min(recorded.batches, call.length) if was_left else call.length
+        recorded.loop, recorded.shape, recorded.epochs, recorded.is_open = (
+            call.loop,
+            call.shape,
+            call.epochs,
+            not was_left,
+        )
+
+    def find_owed(self) -> str:
+        """Says what would be missing from the model if the script ended now, or is empty."""
+        for one in self.uncalled:
+            if one not in self.in_model:
+                continue
+            if is_interrupted(one):
+                return f"the restarted script has ended without finishing the pass {one.key}"
+            if any(call.key == one.key and one.loop in (None, call.loop) for call in self.called):
+                return f"the restarted script has called the pass {one.key} fewer times than its checkpoint had"
+        return ""
+
+    def note_use(self, record: Pass, has_loaded: bool) -> None:
+        """Hears that the script asks a pass for its first batch."""
+        if record not in self.in_model:
+            # An evaluation that is read again is no news, but one that the checkpoint does not have is.
+            self.has_new_work = self.has_new_work or any(call is record for call in self.called)
+            self.hollow = ""
+            return
+        if not self.is_checked and _world.resumes() and _world.is_first() and (self.in_folder or not has_loaded):
+            self.is_checked = True
+            if why := line.call("check_loaded"):
+                start_over(why)
+        if not record.is_finished():
+            self.note_new_work()
+            return
+        self.hollow = record.key
+        self.say_once(
+            f"the pass {record.name} comes back empty, since the checkpoint has finished it; "
+            "batches(..., resume=False) would read it again"
+        )
+
+    def note_new_work(self) -> None:
+        self.has_new_work, self.hollow = True, ""
+
+    def filter_report(self, metrics: dict[str, float], reported_here: list[str]) -> dict[str, float]:
+        """reported_here names what the script had reported at this point of its passes before the restart."""
+        if self.has_new_work:
+            return metrics
+        repeated = [name for name in metrics if name in reported_here and name in self.readings]
+        for name in repeated:
+            self.say_once(f"the metric {name} keeps its value from before the restart")
+        metrics = {name: value for name, value in metrics.items() if name not in repeated}
+        for name, value in metrics.items():
+            if self.hollow and not math.isfinite(value) and name not in reported_here and _world.resumes():
+                start_over(f"the metric {name} is {value} after the pass {self.hollow} came back empty")
+        return metrics
+
+    def say_once(self, text: str) -> None:
+        if text not in self.said:
+            self.said.add(text)
+            _world.say(text)
+
+
+def is_interrupted(recorded: Pass) -> bool:
+    return recorded.is_open and not recorded.is_finished()
