@@ -66,33 +66,33 @@ func (m meter) thread(pid, id int) int64 {
 // process includes its threads and children that have ended.
 func (m meter) process(pid int) int64 { return m.read(procfs.NewProc(pid)) }
 
-// written is how many bytes a stepper has written: with its stepping thread, and with all of them.
-type written struct{ thread, process int64 }
-
-// reading is the steppers' counts at one step.
+// reading is what the stepping threads had written at one step.
 type reading struct {
-	steps  int64
-	counts map[*Stepper]written
+	steps int64
+	bytes map[*Stepper]int64
 }
 
 // writers tells who has written the folder's new files.
 type writers struct {
 	meter    meter
 	steppers steppers
-	// base is from before the save under way, next will replace it once a step has followed, and last has every count that could be read.
+	helpers  []int
+	// base is from before the save under way, and next will replace it once a step has followed.
 	base, next reading
-	last       map[*Stepper]written
+	// last has each stepping thread's newest count, which outlasts it.
+	last map[*Stepper]int64
+	// processBase has the other processes' counts at the last snapshot, by pid.
+	processBase map[int]int64
 }
 
 func (w *writers) read() reading {
-	now := reading{steps: w.steppers.foremost(), counts: map[*Stepper]written{}}
+	now := reading{steps: w.steppers.foremost(), bytes: map[*Stepper]int64{}}
 	for _, stepper := range w.steppers.active() {
-		counts := written{thread: w.meter.thread(stepper.pid, stepper.thread), process: w.meter.process(stepper.pid)}
-		if counts.thread != unknownBytes && !stepper.exited && !stepper.gone {
-			w.last[stepper] = counts
+		if bytes := w.meter.thread(stepper.pid, stepper.thread); bytes != unknownBytes && !stepper.exited && !stepper.gone {
+			w.last[stepper] = bytes
 		}
 		if last, known := w.last[stepper]; known {
-			now.counts[stepper] = last
+			now.bytes[stepper] = last
 		}
 	}
 	return now
@@ -102,6 +102,10 @@ func (w *writers) read() reading {
 func (w *writers) reset() {
 	w.base = w.read()
 	w.next = w.base
+	w.processBase = map[int]int64{}
+	for _, process := range w.otherProcesses() {
+		w.processBase[process.PID] = w.meter.process(process.PID)
+	}
 }
 
 // rest hears that the folder has no save under way. What was written before the last step is then
@@ -112,52 +116,52 @@ func (w *writers) rest() {
 	}
 }
 
-// sinceBase adds up the steppers' counts. known is false if there are none.
-func (w *writers) sinceBase() (sum written, known bool) {
+// unaccounted is how many of a save's bytes the stepping threads cannot have written. Without any counts it is 0.
+func (w *writers) unaccounted(bytes int64) int64 {
 	now := w.read()
-	for stepper, counts := range now.counts {
-		sum.thread += counts.thread - w.base.counts[stepper].thread
-		sum.process += counts.process - w.base.counts[stepper].process
+	if len(now.bytes) == 0 {
+		return 0
 	}
-	return sum, len(now.counts) > 0
-}
-
-// inBackground reports whether the stepping threads cannot have written so many bytes.
-func (w *writers) inBackground(bytes int64) bool {
-	sum, known := w.sinceBase()
-	return known && sum.thread < bytes
+	for stepper, count := range now.bytes {
+		bytes -= count - w.base.bytes[stepper]
+	}
+	return max(0, bytes)
 }
 
 // savingThread names one of a stepper's busy threads that is saving, or may be. It is empty if there is none.
 func (w *writers) savingThread(stepper *Stepper, busy []Thread, inBackground bool) string {
 	for _, thread := range busy {
-		if thread.Saving || inBackground && w.meter.thread(stepper.pid, thread.ID) > 0 {
+		// One whose count is unknown has ended since its rank's last word, perhaps with that rank.
+		if thread.Saving || inBackground && w.meter.thread(stepper.pid, thread.ID) != 0 {
 			return fmt.Sprintf("the thread %q", thread.Name)
 		}
 	}
 	return ""
 }
 
-// busyProcess names a live process that the ranks have started, and that may have written some of the files.
-func (w *writers) busyProcess(files listing, helpers []int) string {
-	var bytes, smallest int64
-	for _, file := range files {
-		if bytes += file.size; file.size > 0 && (smallest == 0 || file.size < smallest) {
-			smallest = file.size
-		}
+// otherProcesses lists the live ones that the ranks have started, and that make no steps.
+func (w *writers) otherProcesses() []procfs.ProcStat {
+	known := slices.Clone(w.helpers)
+	for _, stepper := range slices.Concat(w.steppers.ranks, w.steppers.active()) {
+		known = append(known, stepper.pid)
 	}
-	if sum, _ := w.sinceBase(); bytes == 0 || w.meter.filesOnly && sum.process >= bytes {
+	return slices.DeleteFunc(proc.Descendants(), func(process procfs.ProcStat) bool {
+		return process.State == "Z" || slices.Contains(known, process.PID)
+	})
+}
+
+// busyProcess names a live process that may be writing a save of so many bytes. One that only keeps a log writes far less.
+func (w *writers) busyProcess(bytes int64) (name string) {
+	unaccounted := w.unaccounted(bytes)
+	if unaccounted == 0 {
 		return ""
 	}
-	active := w.steppers.active()
-	for _, process := range proc.Descendants() {
-		isIt := func(stepper *Stepper) bool { return stepper.pid == process.PID }
-		if process.State == "Z" || slices.Contains(helpers, process.PID) || slices.ContainsFunc(active, isIt) || slices.ContainsFunc(w.steppers.ranks, isIt) {
-			continue
-		}
-		if w.meter.process(process.PID) >= smallest {
-			return fmt.Sprintf("process %d (%s)", process.PID, process.Comm)
+	// Each rank may have one of its own.
+	most := max(1, unaccounted/int64(4*len(w.steppers.ranks)))
+	for _, process := range w.otherProcesses() {
+		if written := w.meter.process(process.PID) - w.processBase[process.PID]; written >= most {
+			most, name = written, fmt.Sprintf("process %d (%s)", process.PID, process.Comm)
 		}
 	}
-	return ""
+	return name
 }

@@ -73,11 +73,10 @@ func (w *Watcher) settle(isOverdue bool) (*leftovers, error) {
 	w.closed = true
 	p := &w.progress
 	if p.underWay {
-		files, _ := w.newFiles()
 		open, isOpen := errors.AsType[*writerError](checkClosed(w.config.Dir, w.own().since(p.taken)))
 		writer := ""
 		if !w.isMarked() {
-			writer = w.writers.busyProcess(files, w.config.Helpers)
+			writer = w.writers.busyProcess(w.newBytes())
 		}
 		shard := w.own().since(p.taken).unfinishedDCP()
 		switch {

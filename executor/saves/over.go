@@ -58,27 +58,23 @@ func (w *Watcher) noteProgress(before listing, seen activity) {
 	}
 }
 
-// newFiles is what the save under way has written, less what it has only renamed.
-func (w *Watcher) newFiles() (files listing, bytes int64) {
-	old := map[entry]bool{}
+// newBytes is what the save under way has written, less what it has only renamed or linked.
+func (w *Watcher) newBytes() (bytes int64) {
+	counted := map[entry]bool{}
 	for _, e := range w.progress.taken {
-		old[e.content()] = true
+		counted[e.content()] = true
 	}
-	files = listing{}
-	for name, e := range w.own().since(w.progress.taken) {
-		if !old[e.content()] {
-			// Hard links, and links to a file outside, are written once.
-			old[e.content()] = true
-			files[name] = e
+	for _, e := range w.own() {
+		if !counted[e.content()] {
+			counted[e.content()] = true
 			bytes += e.size
 		}
 	}
-	return files, bytes
+	return bytes
 }
 
 func (w *Watcher) checkBackground() {
-	_, bytes := w.newFiles()
-	w.progress.inBackground = w.progress.inBackground || w.writers.inBackground(bytes)
+	w.progress.inBackground = w.progress.inBackground || w.writers.unaccounted(w.newBytes()) > 0
 }
 
 func (w *Watcher) isMarked() bool {
@@ -95,10 +91,16 @@ func (w *Watcher) isOver() bool {
 		return false
 	}
 	p := &w.progress
+	// A writer that is gone may have died with its rank. Only a step shows that it has not.
+	if p.awaitsWriter {
+		return false
+	}
 	w.checkBackground()
 	writer := w.busyWriter()
 	p.awaitsWriter = writer != ""
 	if p.awaitsWriter {
+		// Every rank must tell of its threads again.
+		w.raiseGeneration()
 		p.inBackground = true
 		p.heldUpBy = writer + " may still be saving; end each save with a new file named _SUCCESS"
 	} else {
@@ -116,8 +118,7 @@ func (w *Watcher) busyWriter() string {
 	if !w.progress.inBackground {
 		return ""
 	}
-	files, _ := w.newFiles()
-	return w.writers.busyProcess(files, w.config.Helpers)
+	return w.writers.busyProcess(w.newBytes())
 }
 
 // missingMarker says which marker the save under way lacks, or is empty.
@@ -161,8 +162,7 @@ func (w *Watcher) Exiting(rank *Stepper, busy []Thread) {
 	if !w.progress.underWay || w.isMarked() || len(busy) == 0 {
 		return
 	}
-	_, bytes := w.newFiles()
-	if thread := w.writers.savingThread(rank, busy, w.writers.inBackground(bytes)); thread != "" {
+	if thread := w.writers.savingThread(rank, busy, w.writers.unaccounted(w.newBytes()) > 0); thread != "" {
 		w.progress.cutOff = thread
 	}
 }

@@ -65,7 +65,7 @@ type Step struct {
 func watch(pipeline *Pipeline, config AttemptConfig, leftOut func(*scan)) *Watcher {
 	w := &Watcher{config: config, pipeline: pipeline, leftOut: leftOut, settled: make(chan struct{})}
 	w.steppers = newSteppers(config.Counters, config.Ranks)
-	w.writers = writers{meter: newMeter(pipeline.config.Spool), steppers: w.steppers, last: map[*Stepper]written{}}
+	w.writers = writers{meter: newMeter(pipeline.config.Spool), steppers: w.steppers, helpers: config.Helpers, last: map[*Stepper]int64{}}
 	config.Notifier.drain()
 	w.list()
 	w.restored = w.current
@@ -217,13 +217,14 @@ func (w *Watcher) vouch(stepper *Stepper, step Step) (generation int64, peers <-
 		w.writers.reset()
 	}
 	w.wentOn = w.wentOn || steps > w.savedAfter
+	w.progress.awaitsWriter = false
 	w.takeIfOver()
 	generation = w.config.Counters.Generation().Load()
 	switch {
 	case !w.armed() || !w.progress.underWay:
 		return generation, nil
-	case w.progress.awaitsWriter:
-		// Only a step brings news of the rank's threads.
+	case w.progress.awaitsWriter || stepper.vouched != w.version:
+		// Only a step brings news of the rank's threads, or vouches for what they have written during this call.
 		return askAgain, nil
 	}
 	aboutToStep := func(peer *Stepper) bool { return peer.vouched == w.version || w.steppers.steps(peer) == steps-1 }

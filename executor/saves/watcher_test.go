@@ -344,6 +344,17 @@ func TestAThreadThatSavesIsWaitedForAndOneThatLogsIsNot(t *testing.T) {
 	f.ErrorContains(f.finish(), `the thread "saver" was still saving`)
 }
 
+func TestAThreadThatDiesWithItsRankHasNotFinished(t *testing.T) {
+	f, other := newFixture(t, true), newThread(t)
+	step := f.alone(newThread(t))
+	other.do(func() { f.write("model", model) })
+	// No thread has this id, as after a kill.
+	step(Thread{ID: 1 << 30, Name: "saver"})
+	f.watcher.Close()
+	f.Empty(f.snapshots())
+	f.Contains(f.gang.said(), `the thread "saver" may still be saving`)
+}
+
 func TestAProcessThatSavesIsWaitedFor(t *testing.T) {
 	f := newFixture(t, true)
 	step := f.alone(newThread(t))

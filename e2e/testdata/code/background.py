@@ -78,7 +78,9 @@ begin = {
 }[how]
 optimizer.step()
 begin(1)
+deadline = time.monotonic() + 60
 while not list(top.glob(f"*/background/runs/*/checkpoints/*-w{os.environ['TORCHWICK_WINDOW']}-*")):
+    assert time.monotonic() < deadline, "the first save is not committed"
     optimizer.step()
     time.sleep(0.01)
 begin(2)

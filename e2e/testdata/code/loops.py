@@ -113,7 +113,8 @@ def all_epochs(source=batches):
 
 
 def from_saved_epoch():
-    for state["epoch"] in range(state["epoch"], EPOCHS):
+    first = state["epoch"]
+    for state["epoch"] in range(first, EPOCHS):
         over(batches())
 
 

@@ -159,7 +159,7 @@ class Ledger:
                 self.feed_step(reading)
             for reading in self.readings:
                 if not fed and (reading.unused > 1 if reading.has_ended() else reading.last_gap > 1):
-                    reading.doubt = reading.explain("is read ahead of the training")
+                    reading.cast_doubt("is read ahead of the training")
             self.put_ended_away()
             self.tell()
 

@@ -41,6 +41,9 @@ class Reading:
     def explain(self, what: str) -> str:
         return f"the pass {self.record.key} {what}; {REMEDY}"
 
+    def cast_doubt(self, what: str) -> None:
+        self.doubt = self.doubt or self.explain(what)
+
     def watch(self, batch: dict[str, Any]) -> None:
         """Looks at who takes the first two batches."""
         if self.handed > 0:
@@ -51,7 +54,7 @@ class Reading:
         tensors = (column for column in batch.values() if hasattr(column, "dtype"))
         self.first_values = next(map(weakref.ref, tensors), None)
         if framework := _callers.framework():
-            self.doubt = self.explain(f"is read through {framework}, which reads ahead and counts its own progress")
+            self.cast_doubt(f"is read through {framework}, which reads ahead and counts its own progress")
 
     def note_step(self) -> bool:
         """Returns False if a resumed script has passed over batches, as one does that keeps a position of its own."""
@@ -59,9 +62,9 @@ class Reading:
         if self.steps == 0 and self.taker and _callers.is_scaling_gradients():
             gap = 1
         if self.thread != threading.get_ident():
-            self.doubt = self.explain("is read by another thread, which reads ahead")
+            self.cast_doubt("is read by another thread, which reads ahead")
         elif self.steps == 1 and gap < self.first_gap and not self.is_looped_to_its_end():
-            self.doubt = self.explain("is read ahead of the training")
+            self.cast_doubt("is read ahead of the training")
         self.first_gap = self.first_gap or gap
         self.steps, self.last_gap, self.unused = self.steps + 1, gap, 0
         self.record.per_step = max(self.record.per_step, gap)
@@ -96,14 +99,14 @@ class Reading:
     def judge_without_steps(self, elsewhere: bool) -> None:
         """With no optimizer to go by, the way in which the batches were taken has to tell."""
         if elsewhere:
-            self.doubt = self.explain("is read by another thread, which reads ahead")
+            self.cast_doubt("is read by another thread, which reads ahead")
         elif not self.is_exhausted:
             self.is_one_at_a_time = self.is_one_at_a_time or self.handed == 1
             is_direct = self.taker is not None and _callers.is_running(self.taker.code)
             if not (self.is_one_at_a_time or is_direct or self.is_abandoned):
-                self.doubt = self.explain("is read through an iterator that may read ahead")
+                self.cast_doubt("is read through an iterator that may read ahead")
         if self.has_ended() and not self.record.was_saved_in and self.handed > 2 and self.holds_its_first_batch():
-            self.doubt = self.explain("was read into memory ahead of its use")
+            self.cast_doubt("was read into memory ahead of its use")
         self.record.was_saved_in = self.record.was_saved_in or not self.has_ended()
 
     def holds_its_first_batch(self) -> bool:

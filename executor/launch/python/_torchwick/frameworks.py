@@ -1,6 +1,6 @@
-"""Lets Lightning and the Hugging Face Trainer find their best checkpoint after a resume.
+"""Lets Lightning and the Hugging Face Trainer resume as they would in one folder on one machine.
 
-They store its absolute path, and {checkpoint_dir} has another path on every executor and in every run.
+They store the absolute path of their best checkpoint, and {checkpoint_dir} has another on every executor.
 """
 
 from __future__ import annotations
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 # The agent's folder, and the checkpoint folder within it.
 EARLIER_FOLDER = re.compile(r".*/torchwick-\d+/state/checkpoint(?=/|$)", re.DOTALL)
+# torch tries the deserializers with lower numbers first.
+LAST_RESORT = 1000
 
 
 def install() -> None:
@@ -47,6 +49,12 @@ def attach_to_lightning(module: ModuleType) -> None:
 
 
 def attach_to_trainer(module: ModuleType) -> None:
+    import torch
+
+    # On several CPU ranks the Trainer loads its optimizer onto "cpu:0", a place that torch.load does not know.
+    torch.serialization.register_package(
+        LAST_RESORT, lambda _: None, lambda storage, place: storage if place.startswith("cpu:") else None
+    )
     load = module.TrainerState.load_from_json.__func__
 
     @functools.wraps(load)
