@@ -32,8 +32,12 @@ func (p Pass) String() string {
 
 // AddPasses adds the rows of some more ranks to those of the same passes.
 func AddPasses(sum, more []Pass) []Pass {
-	for _, pass := range more {
-		i := slices.IndexFunc(sum, func(other Pass) bool { return other.Name == pass.Name && other.Number == pass.Number })
+	for i, pass := range more {
+		isIt := func(other Pass) bool { return other.Name == pass.Name && other.Number == pass.Number }
+		// Ranks mostly make the same calls in the same order.
+		if i >= len(sum) || !isIt(sum[i]) {
+			i = slices.IndexFunc(sum, isIt)
+		}
 		if i < 0 {
 			sum = append(sum, pass)
 		} else {

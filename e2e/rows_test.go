@@ -47,7 +47,7 @@ var (
 	resumedLoops = strings.Fields(`plain prefetch accumulates no_optimizer all_epochs from_saved_epoch from_next_epoch while_epochs
 		with_evaluation with_a_peek two_optimizers plain_loader folder folder_from_saved_epoch folder_accumulates folder_with_a_log`)
 	restartedLoops = strings.Fields(`hidden_epochs one_ahead one_ahead_no_optimizer thread in_memory workers workers_that_split
-		saves_before_the_step averages_each_epoch another_batch_size folder_unread folder_skips_by_itself folder_best_and_last
+		saves_before_the_step averages_each_epoch another_batch_size unread folder_unread folder_log_and_unread folder_skips_by_itself folder_best_and_last
 		folder_in_background folder_thread`)
 )
 
@@ -70,9 +70,10 @@ func TestEveryKindOfLoopTrainsEachRowOnceThroughARestart(t *testing.T) {
 		status, c := s.eachRowOnce("1", loops, "")
 		s.Equal([]bridge.Pass{{Name: "train", Rows: 720, Offered: 720}}, status.Windows[0].Passes)
 		s.Equal(bridge.Pass{Name: "train", Number: 2, Rows: 240, Offered: 240}, status.Windows[slices.Index(loops, "workers")].Passes[2])
+		s.Equal(bridge.Pass{Name: "train", Number: 1, Rows: 5, Offered: 240, EndedEarly: true}, status.Windows[slices.Index(loops, "with_a_peek")].Passes[0])
 		c.says(
 			"is read ahead of the training", "is read by another thread", "such as a DataLoader's worker", "is read through Accelerate",
-			"save after the step", "written in the background", "fewer times than its checkpoint had", "batch_size was 5",
+			"save after the step", "written in the background", "ended without finishing the pass", "batch_size was 5",
 			"has not loaded the checkpoint", "passes over batches", "has loaded last.pt, which is not from its newest save", "comes back empty",
 		)
 	})

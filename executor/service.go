@@ -40,7 +40,9 @@ type request struct {
 	Sizes map[string]int64
 	Step  *int64
 	// Reason says why a save's position is unknown, or why the training must start again.
-	Reason  string
+	Reason string
+	// Bytes is the least that the script must have loaded.
+	Bytes   int64
 	Metrics bridge.Metrics
 	Passes  passes.Entry
 	Stepped saves.Step
@@ -144,7 +146,7 @@ func (s *service) answer(ctx context.Context, c *caller, r request) (any, error)
 		r.Passes.PID = r.PID
 		return nil, s.passes.Note(r.Rank, r.Passes)
 	case "check_loaded":
-		return s.saves.CheckLoaded(), nil
+		return s.saves.CheckLoaded(r.Bytes), nil
 	case "start_over":
 		return nil, s.startOver(ctx, r.Reason)
 	}

@@ -33,7 +33,8 @@ type Entry struct {
 
 // Pass is one call of torchwick.batches.
 type Pass struct {
-	Name    string
+	Name string
+	// Offered is 0 until the script has asked for a batch.
 	Offered int64
 	Record  json.RawMessage
 }
@@ -90,6 +91,7 @@ type listed struct {
 type process struct {
 	Entry
 	records []json.RawMessage
+	listed  []*listed
 	counts  []counts
 	ended   bool
 }
@@ -124,18 +126,18 @@ func (b *Book) Note(local int, entry Entry) error {
 			return fmt.Errorf("pass %d has come before pass %d", index, len(p.records))
 		case index == len(p.records):
 			p.records = append(p.records, pass.Record)
-			r.list(p, index, pass)
+			p.listed = append(p.listed, r.list(p, index, pass))
 		default:
 			p.records[index] = pass.Record
-			if known := r.byCall[call{name: pass.Name, ordinal: index}]; known != nil && entry.Worker == nil {
-				known.Offered = pass.Offered
-			}
+		}
+		if offered := entry.Changed[index].Offered; offered > 0 {
+			p.listed[index].Offered = offered
 		}
 	}
 	return nil
 }
 
-func (r *rank) list(p *process, index int, pass Pass) {
+func (r *rank) list(p *process, index int, pass Pass) *listed {
 	key := call{name: pass.Name, ordinal: index}
 	if p.Worker != nil {
 		by := workerCall{pass.Name, *p.Worker}
@@ -144,13 +146,14 @@ func (r *rank) list(p *process, index int, pass Pass) {
 	}
 	if r.byCall[key] == nil {
 		r.byCall[key] = &listed{
-			Pass:     bridge.Pass{Name: pass.Name, Number: r.named[pass.Name], Offered: pass.Offered},
+			Pass:     bridge.Pass{Name: pass.Name, Number: r.named[pass.Name]},
 			inWorker: key.inWorker, readers: map[*process]int{},
 		}
 		r.named[pass.Name]++
 		r.listed = append(r.listed, r.byCall[key])
 	}
 	r.byCall[key].readers[p] = index
+	return r.byCall[key]
 }
 
 // read brings the counts up to date. If the tally cannot be read, they stay as they were.
@@ -176,7 +179,9 @@ func (b *Book) Passes() (sum []bridge.Pass) {
 		}
 		var own []bridge.Pass
 		for _, l := range r.listed[max(0, len(r.listed)-bridge.MaxPasses):] {
-			own = append(own, l.total())
+			if l.Offered > 0 {
+				own = append(own, l.total())
+			}
 		}
 		sum = bridge.AddPasses(sum, own)
 	}

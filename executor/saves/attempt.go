@@ -85,12 +85,12 @@ func (a *Attempt) Saved(ctx context.Context, local int) (*bridge.Checkpoint, err
 // Gather asks for this executor's shares of the lead's snapshots. It does not wait.
 func (a *Attempt) Gather(saves []bridge.Save) { a.Watcher.gather(saves) }
 
-// CheckLoaded says why the script does not seem to go on from the checkpoint's model, or is empty.
-func (a *Attempt) CheckLoaded() string {
+// CheckLoaded says why the script does not seem to go on from the checkpoint's model, which has so many bytes at least. It is empty if it does.
+func (a *Attempt) CheckLoaded(least int64) string {
 	if a.reads == nil {
 		return ""
 	}
-	return a.reads.check(a.config.Start.Position)
+	return a.reads.check(a.config.Start.Position, least)
 }
 
 // Report also returns what keeps saves from reaching the store now, if anything does.

@@ -128,11 +128,17 @@ func (w *writers) unaccounted(bytes int64) int64 {
 	return max(0, bytes)
 }
 
+// mayHaveSaved tells one of a save's writers, of which there may be many, from a logger.
+func mayHaveSaved(written, unaccounted int64) bool {
+	return unaccounted > 0 && written > unaccounted/64
+}
+
 // savingThread names one of a stepper's busy threads that is saving, or may be. It is empty if there is none.
-func (w *writers) savingThread(stepper *Stepper, busy []Thread, inBackground bool) string {
+func (w *writers) savingThread(stepper *Stepper, busy []Thread, unaccounted int64) string {
 	for _, thread := range busy {
+		written := w.meter.thread(stepper.pid, thread.ID)
 		// One whose count is unknown has ended since its rank's last word, perhaps with that rank.
-		if thread.Saving || inBackground && w.meter.thread(stepper.pid, thread.ID) != 0 {
+		if thread.Saving || mayHaveSaved(written, unaccounted) || written == unknownBytes && unaccounted > 0 {
 			return fmt.Sprintf("the thread %q", thread.Name)
 		}
 	}
@@ -150,18 +156,15 @@ func (w *writers) otherProcesses() []procfs.ProcStat {
 	})
 }
 
-// busyProcess names a live process that may be writing a save of so many bytes. One that only keeps a log writes far less.
-func (w *writers) busyProcess(bytes int64) (name string) {
-	unaccounted := w.unaccounted(bytes)
+// busyProcess names a live process that may be writing a save. It is empty if there is none.
+func (w *writers) busyProcess(unaccounted int64) string {
 	if unaccounted == 0 {
 		return ""
 	}
-	// Each rank may have one of its own.
-	most := max(1, unaccounted/int64(4*len(w.steppers.ranks)))
 	for _, process := range w.otherProcesses() {
-		if written := w.meter.process(process.PID) - w.processBase[process.PID]; written >= most {
-			most, name = written, fmt.Sprintf("process %d (%s)", process.PID, process.Comm)
+		if mayHaveSaved(w.meter.process(process.PID)-w.processBase[process.PID], unaccounted) {
+			return fmt.Sprintf("process %d (%s)", process.PID, process.Comm)
 		}
 	}
-	return name
+	return ""
 }

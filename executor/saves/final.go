@@ -76,7 +76,7 @@ func (w *Watcher) settle(isOverdue bool) (*leftovers, error) {
 		open, isOpen := errors.AsType[*writerError](checkClosed(w.config.Dir, w.own().since(p.taken)))
 		writer := ""
 		if !w.isMarked() {
-			writer = w.writers.busyProcess(w.newBytes())
+			writer = w.writers.busyProcess(w.checkBackground())
 		}
 		shard := w.own().since(p.taken).unfinishedDCP()
 		switch {

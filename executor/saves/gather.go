@@ -16,14 +16,17 @@ const (
 	maxHistory = 8
 	// markerLag is how long after the lead's marker an executor may still write its part, if no step says otherwise.
 	markerLag = time.Second
+	// stepLag is how long an executor that has no files is waited for.
+	stepLag = 5 * time.Second
 	// clockSlack covers how coarse the times of files are.
 	clockSlack = 10 * time.Millisecond
 	gatherPoll = 5 * time.Millisecond
 )
 
 var (
-	errNotYet = errors.New("this executor's part of the save is not known yet")
-	errNoPart = errors.New("this executor's folder was never seen in the state that goes with the save")
+	errNotYet   = errors.New("this executor's part of the save is not known yet")
+	errUnwanted = errors.New("the save has been given up")
+	errNoPart   = errors.New("this executor's folder was never seen in the state that goes with the save")
 )
 
 // gathered is what an executor other than the lead has been asked for, and can answer with.
@@ -44,11 +47,11 @@ type pastState struct {
 	err      error
 }
 
-// request is one of the lead's snapshots, with the time of its marker on this host's clock.
+// request is one of the lead's snapshots, with the times at which it came and was marked, by this host's clock.
 type request struct {
 	bridge.Save
-	markedAt time.Time
-	share    *share
+	at, markedAt time.Time
+	share        *share
 }
 
 // beginHistory copies the restored files of this executor's own, which every checkpoint must go on having.
@@ -98,7 +101,7 @@ func (w *Watcher) gather(saves []bridge.Save) {
 			s := &share{Save: bridge.Save{ID: save.ID, Moment: bridge.Moment{Steps: save.Steps}}}
 			w.pipeline.expect(s)
 			g.lastAsked = save.ID
-			g.asked = append(g.asked, request{Save: save, markedAt: time.Now().Add(clockSlack - save.Age), share: s})
+			g.asked = append(g.asked, request{Save: save, at: time.Now(), markedAt: time.Now().Add(clockSlack - save.Age), share: s})
 		}
 	}
 	if wasIdle && len(g.asked) > 0 {
@@ -123,7 +126,7 @@ func (w *Watcher) answerRequests() bool {
 		g.mu.Lock()
 		asked, isLast := g.asked[0], len(g.asked) == 1
 		g.mu.Unlock()
-		err := errNoPart
+		err := errUnwanted
 		if w.pipeline.isCaptured(asked.share) {
 			err = w.catchUpWith(asked, isLast)
 		}
@@ -131,6 +134,7 @@ func (w *Watcher) answerRequests() bool {
 		if err == nil {
 			state, err = g.choose(asked, w.armed())
 		}
+		w.warnOfGathering(asked, err)
 		if errors.Is(err, errNotYet) {
 			return true
 		}
@@ -143,6 +147,15 @@ func (w *Watcher) answerRequests() bool {
 		if g.answered() {
 			return false
 		}
+	}
+}
+
+// warnOfGathering tells once of each reason why this executor keeps the gang's saves from being committed.
+func (w *Watcher) warnOfGathering(asked request, err error) {
+	isStuck := errors.Is(err, errNotYet) && time.Since(asked.at) > heldUpFor
+	if w.armed() && (isStuck || errors.Is(err, errNoPart)) && !w.progress.warned[err.Error()] {
+		w.progress.warned[err.Error()] = true
+		w.pipeline.config.Note("the save after step %d is not committed: %v; all ranks must save at the same steps", asked.Steps, err)
 	}
 }
 
@@ -174,8 +187,8 @@ func (w *Watcher) catchUpWith(asked request, isLast bool) error {
 	passed := w.steppers.all(func(s *Stepper) bool { return w.steppers.steps(s) > asked.Steps })
 	switch {
 	case passed:
-	case !hasFiles && (reached && !w.armed() || w.steppers.foremost() == 0 && asked.Steps > 1):
-		// It has been stopped at that step, or it does not train, and has never written anything.
+	case !hasFiles && (reached && !w.armed() || time.Since(asked.at) > stepLag):
+		// It has never written anything, and has been stopped at that step or does not keep in step.
 	case !asked.Marked || !reached:
 		return notYet
 	default:

@@ -73,8 +73,11 @@ func (w *Watcher) newBytes() (bytes int64) {
 	return bytes
 }
 
-func (w *Watcher) checkBackground() {
-	w.progress.inBackground = w.progress.inBackground || w.writers.unaccounted(w.newBytes()) > 0
+// checkBackground returns how many bytes of the save under way are not the stepping threads'.
+func (w *Watcher) checkBackground() int64 {
+	unaccounted := w.writers.unaccounted(w.newBytes())
+	w.progress.inBackground = w.progress.inBackground || unaccounted > 0
+	return unaccounted
 }
 
 func (w *Watcher) isMarked() bool {
@@ -95,8 +98,7 @@ func (w *Watcher) isOver() bool {
 	if p.awaitsWriter {
 		return false
 	}
-	w.checkBackground()
-	writer := w.busyWriter()
+	writer := w.busyWriter(w.checkBackground())
 	p.awaitsWriter = writer != ""
 	if p.awaitsWriter {
 		// Every rank must tell of its threads again.
@@ -109,16 +111,13 @@ func (w *Watcher) isOver() bool {
 	return p.heldUpBy == ""
 }
 
-func (w *Watcher) busyWriter() string {
+func (w *Watcher) busyWriter(unaccounted int64) string {
 	for _, stepper := range w.steppers.active() {
-		if thread := w.writers.savingThread(stepper, stepper.busy, w.progress.inBackground); thread != "" {
+		if thread := w.writers.savingThread(stepper, stepper.busy, unaccounted); thread != "" {
 			return thread
 		}
 	}
-	if !w.progress.inBackground {
-		return ""
-	}
-	return w.writers.busyProcess(w.newBytes())
+	return w.writers.busyProcess(unaccounted)
 }
 
 // missingMarker says which marker the save under way lacks, or is empty.
@@ -162,7 +161,7 @@ func (w *Watcher) Exiting(rank *Stepper, busy []Thread) {
 	if !w.progress.underWay || w.isMarked() || len(busy) == 0 {
 		return
 	}
-	if thread := w.writers.savingThread(rank, busy, w.writers.unaccounted(w.newBytes()) > 0); thread != "" {
+	if thread := w.writers.savingThread(rank, busy, w.writers.unaccounted(w.newBytes())); thread != "" {
 		w.progress.cutOff = thread
 	}
 }

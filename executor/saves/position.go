@@ -2,6 +2,7 @@ package saves
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -65,6 +66,9 @@ func (p *place) blur() {
 	}
 }
 
+// sdkNotes is the file that the SDK itself reads to find a position.
+const sdkNotes = "_sdk.json"
+
 // reads notes which of the restored files the ranks open.
 type reads struct {
 	notifier *Notifier
@@ -78,14 +82,14 @@ type reads struct {
 
 // watchReads must come before the ranks start.
 func watchReads(dir string, restored listing) *reads {
-	r := &reads{notifier: &Notifier{fd: -1}, files: restored, folders: map[int]string{}, opened: listing{}}
+	r := &reads{notifier: &Notifier{fd: -1}, files: maps.Clone(restored), folders: map[int]string{}, opened: listing{}}
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC)
 	if err != nil {
 		return r
 	}
 	r.notifier = &Notifier{File: os.NewFile(uintptr(fd), "inotify"), fd: fd}
 	for name := range restored {
-		if watch, err := unix.InotifyAddWatch(fd, filepath.Join(dir, path.Dir(name)), unix.IN_OPEN); err == nil {
+		if watch, err := unix.InotifyAddWatch(fd, filepath.Join(dir, path.Dir(name)), unix.IN_OPEN|unix.IN_MODIFY|unix.IN_CLOSE_WRITE); err == nil {
 			r.folders[watch] = path.Dir(name)
 		}
 	}
@@ -94,19 +98,27 @@ func watchReads(dir string, restored listing) *reads {
 
 // check says why the script does not seem to go on from the model that the position belongs to, or is empty.
 // A nil position stands for all the files.
-func (r *reads) check(position *bridge.Position) string {
+func (r *reads) check(position *bridge.Position, least int64) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.notifier.File == nil {
 		return "this host has no inotify instance to spare, so it is not known which model the script has loaded"
 	}
-	r.notifier.read(func(watch int, _ uint32, name string) {
-		name = path.Join(r.folders[watch], name)
-		if e, isRestored := r.files[name]; isRestored && !e.folder {
+	r.notifier.read(func(watch int, mask uint32, base string) {
+		name := path.Join(r.folders[watch], base)
+		if mask&unix.IN_OPEN == 0 {
+			// It is a log that the script appends to.
+			delete(r.files, name)
+			delete(r.opened, name)
+		} else if e, isRestored := r.files[name]; isRestored && !e.folder && base != sdkNotes {
 			r.opened[name] = e
 		}
 	})
-	if len(r.opened) == 0 {
+	var loaded int64
+	for _, e := range r.opened {
+		loaded += e.size
+	}
+	if len(r.opened) == 0 || loaded < least {
 		return "the script has not loaded the checkpoint before it reads its batches"
 	}
 	for _, name := range r.opened.names() {

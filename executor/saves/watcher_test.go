@@ -427,13 +427,14 @@ func TestThePositionIsThatOfTheNewestModelAndMustBeTheOneLoaded(t *testing.T) {
 	g.crash()
 	start := lead.attempt.config.Start
 	g.Equal([]int64{3}, start.Position.Trained)
-	g.Contains(lead.attempt.CheckLoaded(), "has not loaded the checkpoint")
+	g.Contains(lead.attempt.CheckLoaded(0), "has not loaded the checkpoint")
 	for name, want := range map[string]string{"best.pt": "", "last.pt": "the script has loaded last.pt, which is not from its newest save"} {
 		g.crash()
 		for _, read := range []string{"metrics.json", name} {
 			_, err := os.ReadFile(filepath.Join(lead.dir, read))
 			g.NoError(err)
 		}
-		g.Equal(want, lead.attempt.CheckLoaded())
+		g.Equal(want, lead.attempt.CheckLoaded(int64(len(model))))
+		g.Contains(lead.attempt.CheckLoaded(3*int64(len(model))), "has not loaded")
 	}
 }

@@ -29,7 +29,7 @@ weight = torch.nn.Parameter(torch.ones(1))
 optimizer, second = torch.optim.SGD([weight], 0.1), torch.optim.SGD([weight], 0.1)
 state = {"seen": torch.zeros(ROWS, dtype=torch.long), "step": 0, "epoch": 0}
 in_folder = name.startswith("folder")
-if resumes and name != "folder_unread":
+if resumes and not name.endswith("unread"):
     state = torch.load(folder / "last.pt") if in_folder else torchwick.load()
 began_at, unused = state["step"], []
 # Past the first saves, and short of the end, also with half as many steps.
@@ -147,6 +147,7 @@ def with_evaluation():
 
 
 def with_a_peek():
+    assert len(batches()) == per_epoch
     assert len(next(batches())["id"]) == SIZE
     all_epochs()
 
@@ -185,6 +186,17 @@ def with_a_log():
         train(batch)
         if dist.get_rank() == 0 and state["step"] > 4:
             (folder / "log.txt").write_text(str(state["step"]))
+
+
+def with_only_a_log():
+    """The model is not saved before the end, and the log is no model to go on from."""
+    with open(folder / "log.txt", "a") as log:
+        log.write("begins")
+    for batch in everything():
+        train(batch, saves=False)
+        if dist.get_rank() == 0:
+            with open(folder / "log.txt", "a") as log:
+                log.write("step")
 
 
 def saves_in_background():
@@ -230,6 +242,8 @@ LOOPS = {
     "saves_before_the_step": saves_before_the_step,
     "averages_each_epoch": averages_each_epoch,
     "another_batch_size": lambda: over(torchwick.batches(SIZE + resumes, ["id"], epochs=EPOCHS)),
+    "unread": lambda: over(everything()),
+    "folder_log_and_unread": with_only_a_log,
     "folder_unread": lambda: over(everything()),
     "folder_skips_by_itself": lambda: over(itertools.islice(everything(), state["step"], None)),
     "folder_best_and_last": best_and_last,

@@ -130,19 +130,19 @@ def batches(
     A save notes how far the pass has come, and after a restart it goes on from there. With resume=False it always
     gives all rows, and has no bearing on a restart.
     """
-    if operator.index(batch_size) < 1 or operator.index(epochs) < 0:
-        raise ValueError(f"batch_size must be 1 or more, and epochs 0 or more, unlike {batch_size} and {epochs}")
-    if operator.index(prefetch) < 0:
-        raise ValueError(f"prefetch counts batches, and cannot be {prefetch}")
-    if columns is not None and not (columns := [columns] if isinstance(columns, str) else list(columns)):
-        raise ValueError("columns names none: leave it out for all")
-    # Without any data there is no account to keep.
-    _rows.share()
-    batch_size, epochs, seed = map(operator.index, (batch_size, epochs, seed))
     try:
+        batch_size, epochs, prefetch = map(operator.index, (batch_size, epochs, prefetch))
+        seed = operator.index(seed) if shuffle else 0
+        if batch_size < 1 or epochs < 0:
+            raise ValueError(f"batch_size must be 1 or more, and epochs 0 or more, unlike {batch_size} and {epochs}")
+        if prefetch < 0:
+            raise ValueError(f"prefetch counts batches, and cannot be {prefetch}")
+        if columns is not None and not (columns := [columns] if isinstance(columns, str) else list(columns)):
+            raise ValueError("columns names none: leave it out for all")
         cutter = Cutter(batch_size, columns, seed if shuffle else None, fill)
-    except DataError as error:
-        ledger().note_error(error, None)
+    except Exception as error:
+        if _world.has_agent() and _rows.is_given():
+            ledger().note_error(error, None)
         raise
     key = f"{name} with seed {seed}" if shuffle else str(name)
     shape = {"batch_size": batch_size, "world_size": _world.size()}

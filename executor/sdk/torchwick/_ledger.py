@@ -32,6 +32,9 @@ class Ledger:
         self.readings: list[Reading] = []
         # The optimizers that have made the present step.
         self.round: set[int] = set()
+        self.model_bytes = 0
+        # The passes that the script has asked for a batch, and not just for their length.
+        self.used: set[Pass] = set()
         # The last pass that has come to its end, unless another has begun since.
         self.ended: Reading | None = None
         self.reported = self.position.reported
@@ -45,13 +48,17 @@ class Ledger:
             return
         self.has_started = True
         self.position = self.position._replace(data=_rows.share().id)
-        if not _world.resumes() or _world.loader_worker():
+        if not _world.has_agent() or _world.loader_worker():
             return
         told = line.call("start")
-        checkpoint = told["checkpoint"]
-        if checkpoint["position"]:
-            self.adopt(_position.decode_snapshot(checkpoint["position"]), told["readings"], in_folder=True)
-        elif stored := _state.read_notes(_state.own_folder(Path(checkpoint["folder"]))).get("positions"):
+        folder, snapshot = told["checkpoint"]["folder"], told["checkpoint"]["position"]
+        if snapshot and _world.resumes():
+            self.model_bytes = snapshot["record"]["header"]["model_bytes"]
+            # A model may be saved in a narrower type, and each rank may read only its part.
+            self.adopt(_position.decode_snapshot(snapshot), told["readings"], self.model_bytes // (8 * _world.size()))
+        elif snapshot and snapshot["record"]["header"]["data"] == self.position.data and not _rows.share().chained:
+            say_passes_start_over("only a restart goes on from the position of a save into {checkpoint_dir}")
+        elif _world.resumes() and (stored := _state.read_notes(_state.own_folder(Path(folder))).get("positions")):
             self.adopt(_position.decode(stored), told["readings"])
 
     def start_if_resumed(self) -> None:
@@ -73,16 +80,15 @@ class Ledger:
             if found.is_finished:
                 _world.say(f"the run that made {found.folder} had finished, so this one reads all rows again")
             elif unknown or self.position.passes:
-                why = unknown or "the script has used batches() before load()"
-                _world.say(f"the passes start over, with a model that may have seen some of these rows: {why}")
+                say_passes_start_over(unknown or "the script has used batches() before load()")
             elif stored:
                 self.adopt(_position.decode(stored), [])
 
-    def adopt(self, position: Position, readings: list[str], in_folder: bool = False) -> None:
+    def adopt(self, position: Position, readings: list[str], least_loaded: int | None = None) -> None:
         if position.data != self.position.data or not position.passes:
             return
         self.position, self.reported = position, position.reported
-        self.replay = Replay(position, readings, in_folder)
+        self.replay = Replay(position, readings, least_loaded)
         self.tally.grow(len(position.passes))
         for index, recorded in enumerate(position.passes):
             self.count(index)
@@ -112,6 +118,7 @@ class Ledger:
 
         with self.lock:
             record = reading.record
+            self.used.add(record)
             if self.replay:
                 self.replay.note_use(record, self.has_loaded)
             if record.is_finished():
@@ -152,6 +159,8 @@ class Ledger:
             if not fed and id(optimizer) not in self.round and self.round:
                 self.round.add(id(optimizer))
                 return
+            if not self.has_stepped:
+                self.model_bytes = parameter_bytes(optimizer)
             self.round, self.has_stepped, self.ended = {id(optimizer)}, True, None
             if self.replay:
                 self.replay.note_new_work()
@@ -225,14 +234,15 @@ class Ledger:
 
     def mark(self, index: int) -> None:
         record = self.position.passes[index]
-        offered = _rows.share().total_rows * record.epochs
+        offered = _rows.share().total_rows * record.epochs if record.batches or record in self.used else 0
         self.tally.changed[index] = {"name": record.name, "offered": offered, "record": vars(record)}
 
     def tell(self) -> None:
         doubts = (reading.doubt_at_step() for reading in self.readings)
+        header = {"data": self.position.data, "reported": [*self.position.reported], "model_bytes": self.model_bytes}
         self.tally.tell(
             {
-                "header": {"data": self.position.data, "reported": list(self.position.reported)},
+                "header": header,
                 "begun": self.has_begun,
                 "unknown": self.doubt or next(filter(None, doubts), ""),
                 "owed": self.replay.owed if self.replay else "",
@@ -240,6 +250,18 @@ class Ledger:
                 "error": self.error,
             }
         )
+
+
+def say_passes_start_over(why: str) -> None:
+    _world.say(f"the passes start over, with a model that may have seen some of these rows: {why}")
+
+
+def parameter_bytes(optimizer: Any) -> int:
+    """Leaves out those that wrap others, which need not have a size."""
+    import torch
+
+    parameters = (parameter for group in optimizer.param_groups for parameter in group["params"])
+    return sum(p.numel() * p.element_size() for p in parameters if type(p) is torch.nn.Parameter)
 
 
 current = Ledger()

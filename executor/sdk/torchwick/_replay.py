@@ -17,11 +17,11 @@ def start_over(why: str) -> None:
 
 
 class Replay:
-    def __init__(self, position: Position, readings: list[str], in_folder: bool) -> None:
+    def __init__(self, position: Position, readings: list[str], least_loaded: int | None) -> None:
         # The metrics that the checkpoint has.
         self.readings = readings
-        # Whether the checkpoint is a snapshot of the folder, of which the script may load any file.
-        self.in_folder = in_folder
+        # For a snapshot of the folder, of which the script may load any file: the fewest bytes that can be its model.
+        self.least_loaded = least_loaded
         self.uncalled = list(position.passes)
         # The passes that are in the model, in whole or in part.
         self.in_model = [one for one in position.passes if not position.is_read_again(one)]
@@ -96,9 +96,10 @@ class Replay:
             self.has_new_work = self.has_new_work or any(call is record for call in self.called)
             self.hollow = ""
             return
-        if not self.is_checked and _world.resumes() and _world.is_first() and (self.in_folder or not has_loaded):
+        self.is_checked = self.is_checked or (has_loaded and self.least_loaded is None)
+        if not self.is_checked and _world.resumes() and _world.is_first():
             self.is_checked = True
-            if why := line.call("check_loaded"):
+            if why := line.call("check_loaded", bytes=self.least_loaded or 0):
                 start_over(why)
         if not record.is_finished():
             self.note_new_work()
@@ -121,7 +122,9 @@ class Replay:
             self.say_once(f"the metric {name} keeps its value from before the restart")
         metrics = {name: value for name, value in metrics.items() if name not in repeated}
         for name, value in metrics.items():
-            if self.hollow and not math.isfinite(value) and name not in reported_here and _world.resumes():
+            # An average over no batches is one of these.
+            is_hollow = value == 0 or not math.isfinite(value)
+            if self.hollow and is_hollow and name not in reported_here and _world.resumes():
                 start_over(f"the metric {name} is {value} after the pass {self.hollow} came back empty")
         return metrics
 

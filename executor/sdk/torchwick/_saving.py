@@ -113,7 +113,13 @@ def load() -> Any:
     folder = _state.own_folder(found.folder)
     if _state.has_state(folder):
         ledger().note_load(found, _state.read_notes(folder))
-        return _state.read(folder)
+        state = _state.read(folder)
+        if folder == found.folder and _state.read_notes(folder).get("world_size", 1) > 1 and has_shards(state):
+            raise _state.CheckpointError(
+                "the checkpoint has only rank 0's part of a sharded state, as torchwick's first release saved it: "
+                "start from another"
+            )
+        return state
     if found.is_incidental:
         return None
     raise _state.CheckpointError(

@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any
 
 SAVING = re.compile(r"torch/distributed/checkpoint/|lightning[a-z_/]*/plugins/io/")
+UNKNOWN_THREAD_SECONDS = 30
 # The functions in which a thread waits for its next task, and their files.
 IDLE_IN = {"get": "/queue.py", "_worker": "/concurrent/futures/thread.py"}
 
@@ -52,10 +53,15 @@ def busy() -> list[dict[str, Any]]:
 
 
 def await_new(before: Collection[threading.Thread]) -> None:
-    """Waits until the threads that have started since, but for daemons, have ended or wait for work."""
+    """Waits until the threads that have started since, but for daemons, have ended or wait for work.
+
+    One that is not known to be saving may never end, and gets only so long.
+    """
     new = {thread.native_id for thread in threading.enumerate() if thread not in before and not thread.daemon}
-    quiet_looks = 0
+    deadline, quiet_looks = time.monotonic() + UNKNOWN_THREAD_SECONDS, 0
     # A pool's new thread looks idle until it has taken its first task.
     while new and quiet_looks < 2:
         time.sleep(0.01)
-        quiet_looks = 0 if any(thread["id"] in new for thread in busy()) else quiet_looks + 1
+        is_early = time.monotonic() < deadline
+        at_work = any(thread["id"] in new and (thread["saving"] or is_early) for thread in busy())
+        quiet_looks = 0 if at_work else quiet_looks + 1

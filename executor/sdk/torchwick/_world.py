@@ -6,6 +6,8 @@ import os
 import sys
 from typing import NamedTuple
 
+TORCHRUN = {"LOCAL_RANK": "0", "RANK": "0", "WORLD_SIZE": "1"}
+
 
 class Place(NamedTuple):
     local_rank: int
@@ -20,9 +22,6 @@ def place() -> Place:
     return Place(*(int(os.environ.get(name, default)) for name, default in TORCHRUN.items()))
 
 
-TORCHRUN = {"LOCAL_RANK": "0", "RANK": "0", "WORLD_SIZE": "1"}
-
-
 def rank() -> int:
     return place().rank
 
@@ -34,9 +33,9 @@ def size() -> int:
 def inner_rank() -> int | None:
     """Is set in a worker that a rank has started, as with mp.spawn, if the workers form a larger group."""
     dist = sys.modules.get("torch.distributed")
-    if dist is None or not dist.is_available() or not dist.is_initialized() or dist.get_world_size() <= size():
-        return None
-    return int(dist.get_rank())
+    if dist is not None and dist.is_available() and dist.is_initialized() and dist.get_world_size() > size():
+        return int(dist.get_rank())
+    return int(os.environ.get("RANK", "0")) if int(os.environ.get("WORLD_SIZE", "1")) > size() else None
 
 
 def is_first() -> bool:
