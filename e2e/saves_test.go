@@ -70,6 +70,25 @@ with torchwick.checkpoint() as folder:
 	s.Equal("weights", s.read(filepath.Join(s.lastCheckpoint().URI, "model")))
 }
 
+func TestAWindowThatRestartsBeforeItsFirstSaveLoadsItsParent(t *testing.T) {
+	s := parallelSandbox(t)
+	s.windowsJob("early.py", 2, 10)
+	s.write("early.py", `
+import glob, os, pathlib, sys, time, torchwick
+hours, folder = torchwick.load() or [], pathlib.Path(os.environ["TORCHWICK_CHECKPOINT_DIR"])
+if os.environ["TORCHWICK_START"] == "warm":
+    (folder / "_SUCCESS").touch()
+    while not glob.glob(os.environ["E2E_SANDBOX"] + "/*/early/runs/*/checkpoints/*T0001Z*"):
+        time.sleep(0.02)
+    os.kill(os.getpid(), 9)
+torchwick.save(hours := [*hours, sys.argv[1]])
+torchwick.report(auc=1)
+print("has", *hours)
+`)
+	_, c := s.allWindows("early", 2)
+	c.says("restarting (1 of 3)", "has 00 01")
+}
+
 func TestRetentionThatCannotFinishDecidesNothing(t *testing.T) {
 	s := parallelSandbox(t)
 	release := make(chan struct{})

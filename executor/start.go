@@ -78,7 +78,8 @@ func (t *attempt) warnOfProgress() {
 
 // startingPoint is the checkpoint that the ranks have started from, wherever that is.
 func (t *attempt) startingPoint() saves.Restored {
-	if t.start.ID == "" {
+	// What a script has put into the folder before its first save through the SDK is no state.
+	if t.start.ID == "" || t.start.Kind == bridge.SaveSnapshot && t.parent.Kind != bridge.SaveSnapshot {
 		return t.parent
 	}
 	return t.start

@@ -28,7 +28,7 @@ type Restorer struct {
 // Restored is a checkpoint in a local folder, as this executor sees it. It is zero for none.
 type Restored struct {
 	ID   string          `json:"-"`
-	Kind bridge.SaveKind `json:"-"`
+	Kind bridge.SaveKind `json:"kind"`
 	Dir  string          `json:"folder"`
 	// Incidental marks what a script that began cold has put into the folder before its first SDK save.
 	Incidental      bool             `json:"incidental"`

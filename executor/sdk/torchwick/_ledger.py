@@ -58,8 +58,10 @@ class Ledger:
             self.adopt(_position.decode_snapshot(snapshot), told["readings"], self.model_bytes // (8 * _world.size()))
         elif snapshot and snapshot["record"]["header"]["data"] == self.position.data and not _rows.share().chained:
             say_passes_start_over("only a restart goes on from the position of a save into {checkpoint_dir}")
-        elif _world.resumes() and (stored := _state.read_notes(_state.own_folder(Path(folder))).get("positions")):
-            self.adopt(_position.decode(stored), told["readings"])
+        elif _world.resumes() and (told["checkpoint"]["kind"] or not _rows.share().chained):
+            # In a window's snapshot, the SDK's notes would be those of its parent.
+            if stored := _state.read_notes(_state.own_folder(Path(folder))).get("positions"):
+                self.adopt(_position.decode(stored), told["readings"])
 
     def start_if_resumed(self) -> None:
         if _world.resumes() and _rows.is_given():
