@@ -10,9 +10,9 @@ import (
 	"strconv"
 	"strings"
 
+	"torchwick/bridge/hadoop"
 	"torchwick/bridge/job"
 	"torchwick/bridge/jobfile"
-	"torchwick/bridge/store/hdfs"
 	"torchwick/bridge/store/locate"
 )
 
@@ -64,7 +64,7 @@ func (spark Installation) identity(settings job.Spark, packaging bool) locate.Id
 	maps.Copy(conf, spark.Defaults)
 	maps.Copy(conf, settings.Conf)
 	return locate.Identity{
-		Login:     hdfs.Login{Principal: settings.Principal, Keytab: settings.Keytab},
+		Login:     hadoop.Login{Principal: settings.Principal, Keytab: settings.Keytab},
 		ProxyUser: settings.ProxyUser,
 		Later:     packaging,
 		Settings:  conf,

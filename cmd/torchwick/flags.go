@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"torchwick/bridge/catalog"
+	"torchwick/bridge/hadoop"
 	"torchwick/bridge/job"
 	"torchwick/bridge/jobfile"
 	"torchwick/bridge/runstore"
-	"torchwick/bridge/store/hdfs"
 	"torchwick/bridge/store/locate"
 	"torchwick/yarn"
 	"torchwick/yarn/submit"
@@ -95,7 +95,7 @@ func (j *jobFlags) read() (*jobfile.Settings, jobfile.Site, yarn.Installation, e
 // reachHadoop gives this process the user's login, and Hadoop's own client for when it needs that.
 func reachHadoop(spark yarn.Installation, settings job.Spark) *yarn.FileServer {
 	files := &yarn.FileServer{Spark: spark, Settings: settings}
-	login := &hdfs.Login{Principal: settings.Principal, Keytab: settings.Keytab}
+	login := &hadoop.Login{Principal: settings.Principal, Keytab: settings.Keytab}
 	locate.Use(locate.Means{Login: login, JVM: files.Socket})
 	return files
 }

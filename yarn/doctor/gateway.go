@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"torchwick/bridge/api"
+	"torchwick/bridge/hadoop"
 	"torchwick/bridge/job"
-	"torchwick/bridge/store/hdfs"
 	"torchwick/bridge/store/locate"
 	"torchwick/yarn"
 )
@@ -100,7 +100,7 @@ func (r *Report) checkHadoop(plan *job.Plan) {
 		r.Add(OK, "ticket", "the cluster does not use Kerberos", "")
 		return
 	}
-	user, err := hdfs.Login{Principal: plan.Spark.Principal, Keytab: plan.Spark.Keytab}.User()
+	user, err := hadoop.Login{Principal: plan.Spark.Principal, Keytab: plan.Spark.Keytab}.User()
 	if err != nil {
 		r.Fail("ticket", err, "Run kinit, or give --principal and --keytab.")
 	} else {

@@ -14,6 +14,7 @@ import (
 	"github.com/colinmarc/hdfs/v2"
 
 	"torchwick/bridge/api"
+	"torchwick/bridge/hadoop"
 	"torchwick/bridge/job"
 	"torchwick/bridge/retry"
 )
@@ -32,7 +33,7 @@ type connection struct {
 // dialer connects on first use. The client then reconnects by itself.
 type dialer struct {
 	location job.Location
-	login    *Login
+	login    *hadoop.Login
 	mu       sync.Mutex
 	// refusal is why the native client will never serve, once that is known.
 	refusal error
@@ -126,7 +127,7 @@ func (d *dialer) dial() (*connection, error) {
 	kerberos := d.location.HDFS.Kerberos
 	if kerberos != nil {
 		var err error
-		options.KerberosClient, err = d.login.client(d.location.User)
+		options.KerberosClient, err = d.login.Client(d.location.User)
 		if err != nil {
 			return nil, err
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/colinmarc/hdfs/v2"
 
+	"torchwick/bridge/hadoop"
 	"torchwick/bridge/job"
 	"torchwick/bridge/store"
 )
@@ -25,7 +26,7 @@ type fileSystem struct {
 
 // Open returns the store at location. It connects on first use, and again after a failure.
 // What it cannot do gives errors.ErrUnsupported. login may be nil.
-func Open(location job.Location, login *Login) store.Store {
+func Open(location job.Location, login *hadoop.Login) store.Store {
 	return &fileSystem{location: location, dialer: dialer{location: location, login: login}}
 }
 
@@ -180,3 +181,9 @@ func entry(info fs.FileInfo) store.Entry {
 		Modified: info.ModTime(),
 	}
 }
+
+// unsupported is a reason why the native client cannot serve.
+type unsupported string
+
+func (u unsupported) Error() string      { return string(u) }
+func (unsupported) Is(target error) bool { return target == errors.ErrUnsupported }

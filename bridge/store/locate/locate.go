@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/user"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -16,6 +15,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"torchwick/bridge/hadoop"
 	"torchwick/bridge/job"
 	"torchwick/bridge/store"
 	"torchwick/bridge/store/hdfs"
@@ -34,7 +34,7 @@ const (
 // Means is what this process has to reach Hadoop with, beyond the native client without Kerberos.
 type Means struct {
 	// Login is nil in a process that has only delegation tokens.
-	Login *hdfs.Login
+	Login *hadoop.Login
 	// JVM is nil in one that cannot use Hadoop's own client.
 	JVM jvm.Locator
 }
@@ -62,7 +62,7 @@ func Open(location job.Location) store.Store {
 
 // Identity is who uses Hadoop, and how.
 type Identity struct {
-	hdfs.Login
+	hadoop.Login
 	ProxyUser string
 	// Settings is Spark's, which may override Hadoop's configuration.
 	Settings map[string]string
@@ -95,21 +95,14 @@ func Resolve(text, base string, identity Identity) (job.Location, error) {
 }
 
 // LocalUser is the name that the local store reports as the owner of this process's files.
-func LocalUser() string {
-	uid := strconv.Itoa(os.Getuid())
-	account, err := user.LookupId(uid)
-	if err == nil {
-		return account.Username
-	}
-	return uid
-}
+func LocalUser() string { return hadoop.LocalUser() }
 
 func resolveHadoop(scheme, authority, root string, identity Identity) (job.Location, error) {
-	conf, err := loadConfiguration(identity.Settings)
+	conf, err := hadoop.LoadConfiguration(identity.Settings)
 	if err != nil {
 		return job.Location{}, fmt.Errorf("cannot read Hadoop's configuration: %w", err)
 	}
-	standard := uri.FindStringSubmatch(cmp.Or(conf.get("fs.defaultFS"), conf.get("fs.default.name"), "file:"))
+	standard := uri.FindStringSubmatch(cmp.Or(conf.Get("fs.defaultFS"), conf.Get("fs.default.name"), "file:"))
 	if standard != nil && standard[1] != "file" && (scheme == homeScheme || authority == "" && scheme == standard[1]) {
 		scheme, authority = standard[1], standard[2]
 	}
@@ -117,18 +110,18 @@ func resolveHadoop(scheme, authority, root string, identity Identity) (job.Locat
 		return job.Location{}, errors.New("no Hadoop configuration names an HDFS in fs.defaultFS: " +
 			"set HADOOP_CONF_DIR, or write hdfs://HOST:PORT/PATH")
 	}
-	umask, err := strconv.ParseUint(conf.get("fs.permissions.umask-mode"), 8, 32)
+	umask, err := strconv.ParseUint(conf.Get("fs.permissions.umask-mode"), 8, 32)
 	if err != nil {
-		umask = symbolicUmask(conf.get("fs.permissions.umask-mode"))
+		umask = symbolicUmask(conf.Get("fs.permissions.umask-mode"))
 	}
 	system := &job.HDFS{
 		Scheme:              scheme,
 		Authority:           authority,
 		Umask:               uint32(umask),
-		UseDataNodeHostname: conf.get("dfs.client.use.datanode.hostname") == "true",
+		UseDataNodeHostname: conf.Get("dfs.client.use.datanode.hostname") == "true",
 	}
 	if scheme == "hdfs" {
-		system.Scheme, system.NameNodes = "", conf.nameNodes(authority)
+		system.Scheme, system.NameNodes = "", conf.NameNodes(authority)
 		_, _, err := net.SplitHostPort(authority)
 		if len(system.NameNodes) == 0 && err == nil {
 			system.NameNodes = []string{authority}
@@ -137,7 +130,7 @@ func resolveHadoop(scheme, authority, root string, identity Identity) (job.Locat
 		}
 	}
 	user := os.Getenv("HADOOP_USER_NAME")
-	if strings.EqualFold(conf.get("hadoop.security.authentication"), "kerberos") {
+	if strings.EqualFold(conf.Get("hadoop.security.authentication"), "kerberos") {
 		system.Kerberos = kerberos(conf)
 		user, err = identity.User()
 		if err != nil && !identity.Later {
@@ -151,11 +144,11 @@ func resolveHadoop(scheme, authority, root string, identity Identity) (job.Locat
 	return job.Location{Root: path.Clean("/" + root), User: user, HDFS: system}, nil
 }
 
-func kerberos(conf *configuration) *job.Kerberos {
-	service, _, _ := strings.Cut(conf.get("dfs.namenode.kerberos.principal"), "@")
+func kerberos(conf *hadoop.Configuration) *job.Kerberos {
+	service, _, _ := strings.Cut(conf.Get("dfs.namenode.kerberos.principal"), "@")
 	// The levels (authentication, integrity, privacy) happen to sort from the weakest to the strongest.
-	protection := slices.Max(append(conf.list("dfs.data.transfer.protection"), ""))
-	if conf.get("dfs.encrypt.data.transfer") == "true" {
+	protection := slices.Max(append(conf.List("dfs.data.transfer.protection"), ""))
+	if conf.Get("dfs.encrypt.data.transfer") == "true" {
 		protection = "privacy"
 	}
 	return &job.Kerberos{Service: service, DataProtection: strings.ToLower(protection)}

@@ -1,4 +1,5 @@
-package locate
+// Package hadoop is what every client of a Hadoop cluster needs: the site's configuration, and who the user is.
+package hadoop
 
 import (
 	"bytes"
@@ -18,8 +19,8 @@ import (
 	"torchwick/bridge/textfile"
 )
 
-// configuration is Hadoop's, read as Hadoop reads it.
-type configuration struct {
+// Configuration is Hadoop's, read as Hadoop reads it.
+type Configuration struct {
 	values map[string]string
 	final  map[string]bool
 }
@@ -27,9 +28,9 @@ type configuration struct {
 // Hadoop has the same limit on substitutions.
 const maxDepth = 20
 
-// loadConfiguration reads the site's files. overrides is Spark's settings, of which spark.hadoop.* count.
-func loadConfiguration(overrides map[string]string) (*configuration, error) {
-	c := &configuration{values: map[string]string{}, final: map[string]bool{}}
+// LoadConfiguration reads the site's files. overrides is Spark's settings, of which spark.hadoop.* count.
+func LoadConfiguration(overrides map[string]string) (*Configuration, error) {
+	c := &Configuration{values: map[string]string{}, final: map[string]bool{}}
 	dir := cmp.Or(os.Getenv("HADOOP_CONF_DIR"), os.Getenv("YARN_CONF_DIR"))
 	home := os.Getenv("HADOOP_HOME")
 	if dir == "" && home != "" {
@@ -76,7 +77,7 @@ func (e element) field(name string) (text string, found bool) {
 	return strings.TrimSpace(text), found
 }
 
-func (c *configuration) readFile(path string, depth int) error {
+func (c *Configuration) readFile(path string, depth int) error {
 	if depth > maxDepth {
 		return fmt.Errorf("%s includes itself", path)
 	}
@@ -100,7 +101,7 @@ func (c *configuration) readFile(path string, depth int) error {
 	return c.read(root, path, depth)
 }
 
-func (c *configuration) read(e element, path string, depth int) (err error) {
+func (c *Configuration) read(e element, path string, depth int) (err error) {
 	switch e.XMLName.Local {
 	case "property":
 		name, _ := e.field("name")
@@ -136,8 +137,8 @@ func (c *configuration) read(e element, path string, depth int) (err error) {
 
 var variable = regexp.MustCompile(`\$\{([^}$ ]+)\}`)
 
-// get expands ${key}, ${user.name}, ${user.home}, ${env.NAME} and ${env.NAME:-default}. An unknown one stays.
-func (c *configuration) get(key string) string {
+// Get expands ${key}, ${user.name}, ${user.home}, ${env.NAME} and ${env.NAME:-default}. An unknown one stays.
+func (c *Configuration) Get(key string) string {
 	text := c.values[key]
 	for depth := 0; depth < maxDepth && len(text) < 1<<16 && variable.MatchString(text); depth++ {
 		text = variable.ReplaceAllStringFunc(text, func(match string) string {
@@ -151,7 +152,7 @@ func (c *configuration) get(key string) string {
 	return strings.TrimSpace(text)
 }
 
-func (c *configuration) lookUp(name string) (string, bool) {
+func (c *Configuration) lookUp(name string) (string, bool) {
 	reference, isEnvironment := strings.CutPrefix(name, "env.")
 	if isEnvironment {
 		return lookUpEnvironment(reference)
@@ -180,20 +181,21 @@ func lookUpEnvironment(reference string) (string, bool) {
 	return fallback, hasFallback
 }
 
-func (c *configuration) list(key string) []string {
-	return strings.FieldsFunc(c.get(key), func(r rune) bool { return strings.ContainsRune(", \t\n", r) })
+// List splits a value at commas and white space.
+func (c *Configuration) List(key string) []string {
+	return strings.FieldsFunc(c.Get(key), func(r rune) bool { return strings.ContainsRune(", \t\n", r) })
 }
 
-// nameNodes lists the addresses of one name service, and of no other.
-func (c *configuration) nameNodes(service string) (addresses []string) {
+// NameNodes lists the addresses of one name service, and of no other.
+func (c *Configuration) NameNodes(service string) (addresses []string) {
 	const key = "dfs.namenode.rpc-address."
-	for _, node := range c.list("dfs.ha.namenodes." + service) {
-		address := c.get(key + service + "." + node)
+	for _, node := range c.List("dfs.ha.namenodes." + service) {
+		address := c.Get(key + service + "." + node)
 		if address != "" {
 			addresses = append(addresses, address)
 		}
 	}
-	address := c.get(key + service)
+	address := c.Get(key + service)
 	if address != "" && len(addresses) == 0 {
 		return []string{address}
 	}

@@ -1,4 +1,4 @@
-package hdfs
+package hadoop
 
 import (
 	"cmp"
@@ -93,9 +93,9 @@ func shortName(principal string) string {
 	return principal
 }
 
-// client logs in as the user. Every failure but an expired ticket is errors.ErrUnsupported, since Hadoop's own client
+// Client logs in as the user. Every failure but an expired ticket is errors.ErrUnsupported, since Hadoop's own client
 // may still succeed.
-func (l *Login) client(user string) (*client.Client, error) {
+func (l *Login) Client(user string) (*client.Client, error) {
 	if l == nil {
 		return nil, unsupported("the native client cannot use Kerberos delegation tokens")
 	}
