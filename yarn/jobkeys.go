@@ -64,10 +64,9 @@ func (spark Installation) identity(settings job.Spark, packaging bool) locate.Id
 	maps.Copy(conf, spark.Defaults)
 	maps.Copy(conf, settings.Conf)
 	return locate.Identity{
-		Login:     hadoop.Login{Principal: settings.Principal, Keytab: settings.Keytab},
-		ProxyUser: settings.ProxyUser,
-		Later:     packaging,
-		Settings:  conf,
+		Login:    hadoop.Login{Principal: settings.Principal, Keytab: settings.Keytab, ProxyUser: settings.ProxyUser},
+		Later:    packaging,
+		Settings: conf,
 	}
 }
 

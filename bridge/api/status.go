@@ -167,7 +167,7 @@ type DriverStatus struct {
 	Epoch int    `json:"epoch"`
 	Host  string `json:"host"`
 	PID   int    `json:"pid"`
-	// Route is "native", or "hadoop" if the store has needed Hadoop's own client, for RouteReason.
+	// Route is "native", or "hadoop" if any of the run's files need Hadoop's own client, for RouteReason.
 	Route       string `json:"route,omitempty"`
 	RouteReason string `json:"route_reason,omitempty"`
 	SparkUI     string `json:"spark_ui,omitempty"`

@@ -117,6 +117,12 @@ func (a *Agent) OpenSource(ctx context.Context, wanted protocol.SourceRange) (io
 	})
 }
 
+// Token fetches the application's newest delegation token for a file system.
+func (a *Agent) Token(ctx context.Context, system string) (token protocol.DelegationToken, err error) {
+	err = a.call(ctx, http.MethodGet, protocol.PathToken, url.Values{"system": {system}}, nil, &token)
+	return token, err
+}
+
 func (a *Agent) download(ctx context.Context, path string, query url.Values) (io.ReadCloser, error) {
 	response, err := a.do(ctx, http.MethodGet, path, query, nil)
 	if err != nil {

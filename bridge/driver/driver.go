@@ -11,7 +11,6 @@
 package driver
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,6 +49,7 @@ func Run(ctx context.Context, plan *job.Plan, cluster Cluster) (int, error) {
 	application := cluster.Application()
 	jobStore := runstore.Job{Store: openStore(plan, application), Name: plan.Name}
 	if plan.Package != nil {
+		locate.ChooseAccess(ctx, plan)
 		err := preparePackage(ctx, plan, jobStore, application)
 		if err != nil {
 			return finishWithoutRun(cluster, err), nil
@@ -140,10 +140,10 @@ func newDriver(
 			PID:      os.Getpid(),
 			SparkUI:  application.UI,
 		},
-		fallbackReason: func() string { return cmp.Or(locate.FallbackReason(fence.Run.Store), files.FallbackReason()) },
-		fetched:        make(chan struct{}, 1),
-		windows:        stored.status.Windows,
+		fetched: make(chan struct{}, 1),
+		windows: stored.status.Windows,
 	}
+	d.board.driver.Route, d.board.driver.RouteReason = describeClient(plan)
 	d.recorder = &recorder{
 		fence:      fence,
 		checkFence: stopWhenFenced(stop),
@@ -177,6 +177,7 @@ func newDriver(
 			Recovery:    plan.Recovery,
 			Store:       plan.Store,
 			Route:       plan.Checkpoints.Route,
+			Access:      plan.StoreAccess(),
 			Uploads:     fence.Folder(),
 			Job:         plan.Name,
 			Incremental: plan.Checkpoints.Incremental,
@@ -186,6 +187,7 @@ func newDriver(
 		Status:      d.board,
 		Log:         d.log,
 		Inputs:      inputs,
+		Tokens:      delegationTokens(plan, application),
 		Checkpoints: checkpointProxy{plan: plan, fence: fence},
 	}
 	d.handler = httpapi.NewHandler(backend, stored.tokens)

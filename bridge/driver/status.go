@@ -22,8 +22,6 @@ type statusBoard struct {
 	loop          *eventLoop
 	applicationID string
 	driver        api.DriverStatus
-	// fallbackReason says why files go through Hadoop's own client, and is empty while the native one is used.
-	fallbackReason func() string
 	// published returns the job's newest published model. It is nil unless the run is hourly.
 	published func(context.Context) (*format.Manifest, error)
 	// fetched is signalled when a client has been sent the final result.
@@ -47,11 +45,6 @@ func (b *statusBoard) current() (api.Status, error) {
 func (b *statusBoard) complete(status api.Status) api.Status {
 	status.ApplicationID = b.applicationID
 	status.Driver = new(b.driver)
-	status.Driver.Route = "native"
-	status.Driver.RouteReason = b.fallbackReason()
-	if status.Driver.RouteReason != "" {
-		status.Driver.Route = "hadoop"
-	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	status.Windows = append(status.Windows, b.windows...)

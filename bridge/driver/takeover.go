@@ -14,28 +14,7 @@ import (
 	"torchwick/bridge/gang"
 	"torchwick/bridge/job"
 	"torchwick/bridge/runstore"
-	"torchwick/bridge/store"
-	"torchwick/bridge/store/locate"
 )
-
-// openStore opens the plan's store. Where Kerberos is needed it uses the cluster's own client, which has the
-// application's delegation tokens and renews them.
-func openStore(plan *job.Plan, application Application) store.Store {
-	if application.FilesSocket != "" {
-		locate.Use(locate.Means{JVM: func(context.Context) (string, error) { return application.FilesSocket, nil }})
-	}
-	if plan.Package != nil {
-		// A package acts as whoever submits it, not as whoever built it.
-		for _, location := range plan.Locations() {
-			if location.HDFS != nil {
-				location.User = application.User
-			} else {
-				location.User = locate.LocalUser()
-			}
-		}
-	}
-	return locate.Open(plan.Store)
-}
 
 // storedRun is what a driver finds in the store. If the status has ended, nothing else is set.
 type storedRun struct {

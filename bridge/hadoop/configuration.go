@@ -9,9 +9,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding/htmlindex"
@@ -184,6 +186,12 @@ func lookUpEnvironment(reference string) (string, bool) {
 // List splits a value at commas and white space.
 func (c *Configuration) List(key string) []string {
 	return strings.FieldsFunc(c.Get(key), func(r rune) bool { return strings.ContainsRune(", \t\n", r) })
+}
+
+// Keys lists the keys that begin with a prefix, in order.
+func (c *Configuration) Keys(prefix string) []string {
+	keys := slices.Sorted(maps.Keys(c.values))
+	return slices.DeleteFunc(keys, func(key string) bool { return !strings.HasPrefix(key, prefix) })
 }
 
 // NameNodes lists the addresses of one name service, and of no other.

@@ -19,13 +19,11 @@ import (
 )
 
 // Login is how a process proves itself to Kerberos: by a keytab or, if that is empty, by its ticket cache.
-type Login struct{ Principal, Keytab string }
-
-// unsupported is a reason why the native client cannot serve.
-type unsupported string
-
-func (u unsupported) Error() string      { return string(u) }
-func (unsupported) Is(target error) bool { return target == errors.ErrUnsupported }
+type Login struct {
+	Principal, Keytab string
+	// ProxyUser is another user to act for, if there is one.
+	ProxyUser string
+}
 
 const kinit = "Run kinit, or give --principal and --keytab."
 
@@ -72,61 +70,60 @@ func ticketCache() (cache *credentials.CCache, err error) {
 	return cache, nil
 }
 
-// User is the short name that the login stands for, or empty if that cannot be told. A ticket that is missing or has
+// Name is the principal that logs in. It has no components if that cannot be told. A ticket that is missing or has
 // expired is an error.
-func (l Login) User() (string, error) {
+func (l Login) Name() (Principal, error) {
 	if l.Keytab != "" {
-		return shortName(l.Principal), nil
+		principal := ParsePrincipal(l.Principal)
+		principal.Realm = cmp.Or(principal.Realm, DefaultRealm())
+		return principal, nil
 	}
 	cache, err := ticketCache()
 	if cache == nil {
-		return "", err
+		return Principal{}, err
 	}
-	return shortName(cache.GetClientPrincipalName().PrincipalNameString()), nil
+	return Principal{Components: cache.GetClientPrincipalName().NameString, Realm: cache.GetClientRealm()}, nil
 }
 
-func shortName(principal string) string {
-	end := strings.IndexAny(principal, "/@")
-	if end >= 0 {
-		return principal[:end]
-	}
-	return principal
-}
-
-// Client logs in as the user. Every failure but an expired ticket is errors.ErrUnsupported, since Hadoop's own client
-// may still succeed.
-func (l *Login) Client(user string) (*client.Client, error) {
-	if l == nil {
-		return nil, unsupported("the native client cannot use Kerberos delegation tokens")
-	}
-	own, err := l.User()
-	if err != nil {
-		return nil, err
-	} else if own != user {
-		return nil, unsupported("the native client cannot use this Kerberos ticket cache, or act for another user")
-	}
+func readKerberosSettings() (*config.Config, error) {
 	settings, err := config.Load(strings.Split(cmp.Or(os.Getenv("KRB5_CONFIG"), "/etc/krb5.conf"), ":")[0])
 	if err != nil && !errors.As(err, new(config.UnsupportedDirective)) {
-		return nil, unsupported("the native client cannot read krb5.conf: " + err.Error())
+		return nil, fmt.Errorf("cannot read krb5.conf: %w", err)
 	}
-	var loggedIn *client.Client
-	if l.Keytab != "" {
-		loggedIn, err = l.logInWithKeytab(settings)
-	} else {
-		var cache *credentials.CCache
-		cache, err = ticketCache()
-		if cache == nil {
-			return nil, cmp.Or[error](err, unsupported("the ticket cache has changed"))
-		}
-		loggedIn, err = client.NewFromCCache(cache, settings, client.DisablePAFXFAST(true))
-	}
-	if err != nil {
-		return nil, unsupported("the native client cannot log in to Kerberos: " + err.Error())
-	}
-	return loggedIn, nil
+	return settings, nil
 }
 
-func (l *Login) logInWithKeytab(settings *config.Config) (*client.Client, error) {
+// DefaultRealm is that of krb5.conf, or empty.
+func DefaultRealm() string {
+	settings, err := readKerberosSettings()
+	if err != nil {
+		return ""
+	}
+	return settings.LibDefaults.DefaultRealm
+}
+
+// Client logs in anew, with the ticket or the keytab as it is now. The caller destroys the client.
+// A ticket that is missing or has expired gives an api.Failure. After any other error Java may still succeed.
+func (l Login) Client() (*client.Client, error) {
+	if l.Keytab != "" {
+		return l.logInWithKeytab()
+	}
+	cache, err := ticketCache()
+	if cache == nil {
+		return nil, cmp.Or(err, errors.New("cannot read this kind of Kerberos ticket cache"))
+	}
+	settings, err := readKerberosSettings()
+	if err != nil {
+		return nil, err
+	}
+	return client.NewFromCCache(cache, settings, client.DisablePAFXFAST(true))
+}
+
+func (l Login) logInWithKeytab() (*client.Client, error) {
+	settings, err := readKerberosSettings()
+	if err != nil {
+		return nil, err
+	}
 	keys, err := keytab.Load(l.Keytab)
 	if err != nil {
 		return nil, err

@@ -16,6 +16,8 @@ type Plan struct {
 	Work  Work     `json:"work"`
 	Code  Code     `json:"code"`
 	Store Location `json:"store"`
+	// Access says how the executors reach each location, the store first. Whoever starts the run completes it.
+	Access []Access `json:"access"`
 	// Inputs holds each input's file or folder, as the Root of a Location.
 	Inputs      map[string]*Location `json:"inputs,omitempty"`
 	Executors   int                  `json:"executors"`
@@ -219,16 +221,6 @@ type Retention struct {
 	// Runs is the age from which the job's ended runs are removed. If it is zero, all stay.
 	Runs Duration `json:"runs"`
 }
-
-// Route is the way between an agent and the store.
-type Route string
-
-// The routes. RouteAuto is direct for as long as that works.
-const (
-	RouteAuto   Route = "auto"
-	RouteDirect Route = "direct"
-	RouteDriver Route = "driver"
-)
 
 // Duration is a time.Duration that reads as "10m0s" in JSON.
 type Duration struct{ time.Duration }

@@ -52,6 +52,7 @@ func (s *Settings) Plan(site Site) (*job.Plan, error) {
 			plan.Spark.Cache = &location
 		}
 	}
+	plan.ChooseAccess(nil)
 	plan.MayDiffer = r.mayDiffer()
 	plan.Notifications = resolveNotifications(r, plan.Name)
 	return plan, r.err()

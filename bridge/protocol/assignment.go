@@ -19,7 +19,9 @@ type AgentConfig struct {
 	CodeHash string       `json:"code_hash"`
 	Recovery job.Recovery `json:"recovery"`
 	Store    job.Location `json:"store"`
-	Route    job.Route    `json:"route"`
+	// Route is checkpoints.route, and Access the plan's way to the store.
+	Route  job.Route  `json:"route"`
+	Access job.Access `json:"access"`
 	// Job is the job's name, and Incremental is checkpoints.incremental.
 	Job         string `json:"job"`
 	Incremental bool   `json:"incremental,omitempty"`

@@ -21,6 +21,7 @@ const (
 	PathDownload    = "/v1/agent/download"
 	PathInputs      = "/v1/agent/feed"
 	PathSource      = "/v1/agent/source"
+	PathToken       = "/v1/agent/token"
 )
 
 // The headers of an answer from PathLogs.

@@ -4,17 +4,22 @@ package runstore
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"torchwick/bridge/format"
+	"torchwick/bridge/hadoop"
+	"torchwick/bridge/job"
 	"torchwick/bridge/store"
 )
 
@@ -100,10 +105,22 @@ func (j Job) CheckOwner(ctx context.Context) error {
 		return err
 	}
 	location := j.Store.Location()
-	if record.Owner != location.User {
+	if record.Owner != location.User && record.Owner != alias(location) {
 		return &NotOwnerError{URI: location.URI(j.Name), Owner: record.Owner, User: location.User}
 	}
 	return nil
+}
+
+// alias is another name under which the user's own jobs may be recorded: by a process that could not look its number
+// up, or did not apply auth_to_local.
+func alias(location job.Location) string {
+	switch {
+	case location.HDFS == nil && location.User == hadoop.LocalUser():
+		return strconv.Itoa(os.Getuid())
+	case location.HDFS != nil && location.HDFS.Kerberos != nil:
+		return cmp.Or(location.HDFS.Kerberos.UserAlias, location.User)
+	}
+	return location.User
 }
 
 // IsOwn reports whether the job is this user's.

@@ -40,10 +40,11 @@ func (f *Files) at(location job.Location, below string) (store.Store, string) {
 	if f.systems == nil {
 		f.systems = map[string]store.Store{}
 	}
-	if f.systems[location.URI("")] == nil {
-		f.systems[location.URI("")] = locate.Open(location)
+	key := location.SystemKey()
+	if f.systems[key] == nil {
+		f.systems[key] = locate.Open(location)
 	}
-	return f.systems[location.URI("")], name
+	return f.systems[key], name
 }
 
 // Stat describes the file or folder at a location.
@@ -164,14 +165,4 @@ func (f *Files) Open(ctx context.Context, location job.Location, file inputs.Sou
 		err = retry.Permanent(fmt.Errorf("%s %w", location.URI(file.Path), inputs.ErrReplaced))
 	}
 	return nil, err
-}
-
-// FallbackReason is why a source has needed Hadoop's own client, or empty if none has.
-func (f *Files) FallbackReason() (reason string) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, system := range f.systems {
-		reason = max(reason, locate.FallbackReason(system))
-	}
-	return reason
 }

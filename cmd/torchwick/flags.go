@@ -95,7 +95,7 @@ func (j *jobFlags) read() (*jobfile.Settings, jobfile.Site, yarn.Installation, e
 // reachHadoop gives this process the user's login, and Hadoop's own client for when it needs that.
 func reachHadoop(spark yarn.Installation, settings job.Spark) *yarn.FileServer {
 	files := &yarn.FileServer{Spark: spark, Settings: settings}
-	login := &hadoop.Login{Principal: settings.Principal, Keytab: settings.Keytab}
+	login := &hadoop.Login{Principal: settings.Principal, Keytab: settings.Keytab, ProxyUser: settings.ProxyUser}
 	locate.Use(locate.Means{Login: login, JVM: files.Socket})
 	return files
 }

@@ -97,6 +97,7 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
+	locate.Use(locate.Means{Tokens: options.Driver.Token})
 	a := newAgent(options, config, address)
 	a.tasks = a.newTaskRunner()
 
@@ -104,7 +105,7 @@ func Run(ctx context.Context, options Options) error {
 	defer cancel()
 	go a.services.log.Ship(ctx, options.Driver.SendLog)
 	go a.services.pipeline.Run(ctx)
-	go a.route.choose(ctx)
+	go a.route.begin(ctx)
 	go a.tasks.run(ctx)
 	go a.work(ctx)
 	cause := a.heartbeat.run(ctx, a.describe)
@@ -134,7 +135,7 @@ func newAgent(options Options, config protocol.AgentConfig, address string) *age
 	moved := &atomic.Int64{}
 	heartbeat := newHeartbeat(options.Driver, config.Recovery)
 	staging := checkpoint.Staging{Store: locate.Open(config.Store), Folder: config.Uploads}
-	route := newRoute(config.Route, staging, options.Driver, moved)
+	route := newRoute(config, staging, options.Driver, moved)
 	pipeline := saves.NewPipeline(saves.Config{
 		Sink:         route,
 		UploadPrefix: fmt.Sprintf("upload-%d-%d-", options.ID.Executor, options.ID.Incarnation),

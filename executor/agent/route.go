@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"log/slog"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,11 +14,17 @@ import (
 
 	"torchwick/bridge/checkpoint"
 	"torchwick/bridge/job"
+	"torchwick/bridge/protocol"
 	"torchwick/bridge/store"
 	"torchwick/bridge/store/locate"
 )
 
-const probeTimeout = 5 * time.Second
+// After a direct transfer has failed, those of the next minute go through the driver. That time doubles for as long as
+// the direct way keeps failing, as it does behind a firewall.
+const (
+	firstDetour   = time.Minute
+	longestDetour = 30 * time.Minute
+)
 
 // storeProxy is the part of the driver's API that reads and writes the store for an agent.
 type storeProxy interface {
@@ -28,22 +33,28 @@ type storeProxy interface {
 	OpenRange(ctx context.Context, name string, offset, length int64) (io.ReadCloser, error)
 }
 
-// route carries checkpoint files to and from the store: directly where that works, so that bandwidth grows with the
-// executors, and through the driver where not. Both ways end in the same staging folder.
+// route carries checkpoint files to and from the store, by the way that the plan has chosen: directly, so that
+// bandwidth grows with the executors, or through the driver. Both ways end in the same staging folder.
 type route struct {
-	// configured is the value of checkpoints.route.
-	configured job.Route
-	direct     checkpoint.Staging
-	driver     storeProxy
-	moved      *atomic.Int64
-	// chosen is closed once the first choice is made. Transfers wait for it.
-	chosen chan struct{}
+	direct checkpoint.Staging
+	driver storeProxy
+	moved  *atomic.Int64
+	// mayDetour is true under `checkpoints.route: auto`.
+	mayDetour bool
+	isDoctor  bool
+	// begun is closed once begin has returned. Transfers wait for it.
+	begun chan struct{}
 
-	mu sync.Mutex
-	// reachable is true if the direct way has worked, and so is worth another try after an error.
-	reachable bool
-	current   job.Route
-	reason    string
+	mu      sync.Mutex
+	planned job.Access
+	detour  detour
+}
+
+// detour is a time in which a direct route goes through the driver.
+type detour struct {
+	ends   time.Time
+	length time.Duration
+	reason string
 }
 
 var (
@@ -51,84 +62,90 @@ var (
 	_ checkpoint.Sink = (*route)(nil)
 )
 
-func newRoute(configured job.Route, direct checkpoint.Staging, driver storeProxy, moved *atomic.Int64) *route {
-	return &route{configured: configured, direct: direct, driver: driver, moved: moved, chosen: make(chan struct{})}
+func newRoute(config protocol.AgentConfig, direct checkpoint.Staging, driver storeProxy, moved *atomic.Int64) *route {
+	return &route{
+		direct:    direct,
+		driver:    driver,
+		moved:     moved,
+		mayDetour: config.Route == job.RouteAuto,
+		isDoctor:  config.Work.Doctor,
+		begun:     make(chan struct{}),
+		planned:   config.Access,
+	}
 }
 
-// choose makes the first choice. It must be called once.
-func (r *route) choose(ctx context.Context) {
-	defer close(r.chosen)
-	if r.configured != job.RouteAuto {
-		r.set(r.configured, "checkpoints.route")
+// begin must be called once. It asks HDFS nothing, unless the run is the doctor's.
+func (r *route) begin(ctx context.Context) {
+	defer close(r.begun)
+	if !r.mayDetour || r.planned.Route != job.RouteDirect {
 		return
 	}
-	err := r.probe(ctx)
+	err := r.checkFolder(ctx)
+	if err == nil && r.isDoctor {
+		err = r.direct.Put(ctx, "upload-doctor-"+rand.Text(), "test", strings.NewReader("a test"))
+	}
 	if err != nil {
-		r.set(job.RouteDriver, err.Error())
-		return
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.planned.Route = job.RouteDriver
+		r.planned.Reason = err.Error()
 	}
-	r.set(job.RouteDirect, "")
 }
 
-func (r *route) set(current job.Route, reason string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.current = current
-	r.reason = reason
-	r.reachable = current == job.RouteDirect
-}
-
-// probe says why this executor cannot write to the store by itself, or returns nil.
-func (r *route) probe(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
+// checkFolder is for a store that is a plain folder. No configuration says which hosts have that, or as whom.
+func (r *route) checkFolder(ctx context.Context) error {
+	location := r.Location()
+	if location.HDFS != nil {
+		return nil
+	}
 	user := locate.LocalUser()
-	if r.Location().HDFS == nil && user != r.Location().User {
-		return fmt.Errorf("the executor runs as %s, and the store's files must belong to %s", user, r.Location().User)
+	if user != location.User {
+		return fmt.Errorf("the executor runs as %s, and the store's files must belong to %s", user, location.User)
 	}
-	// Only a write shows whether the native client can serve this folder.
-	name := r.direct.Folder + "/probe-" + rand.Text()
-	err := r.direct.Store.Create(ctx, name, strings.NewReader(""), store.Inherited)
-	if err == nil {
-		go r.removeProbe(context.WithoutCancel(ctx), name)
-	}
-	if errors.Is(err, fs.ErrNotExist) {
+	_, err := r.direct.Store.Stat(ctx, r.direct.Folder)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
 		return errors.New("this host does not see the store's folder")
 	}
-	return err
+	return nil
 }
 
-func (r *route) removeProbe(ctx context.Context, name string) {
-	err := r.direct.Store.RemoveAll(ctx, name)
-	if err != nil {
-		slog.Debug("the probe file stays until the run's end removes the staging folder", "error", err)
-	}
-}
-
-// describe returns the way that files take now, and why it is not the direct one or was not chosen freely.
+// describe returns the way that files take now, and why it is not the direct one. The way is empty before begin has
+// returned.
 func (r *route) describe() (job.Route, string) {
+	select {
+	case <-r.begun:
+	default:
+		return "", ""
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.current, r.reason
+	if time.Now().Before(r.detour.ends) {
+		return job.RouteDriver, r.detour.reason
+	}
+	return r.planned.Route, r.planned.Reason
 }
 
 // failed makes the next try take the other way, where there is a choice.
 func (r *route) failed(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	since := time.Since(r.detour.ends)
 	switch {
-	case r.configured != job.RouteAuto || !r.reachable:
-	case r.current == job.RouteDirect:
-		r.current = job.RouteDriver
-		r.reason = err.Error()
+	case !r.mayDetour || r.planned.Route != job.RouteDirect:
+	case since < 0:
+		// The driver does no better, so the fault is the store's.
+		r.detour = detour{}
 	default:
-		r.current = job.RouteDirect
-		r.reason = ""
+		length := firstDetour
+		if since < longestDetour {
+			length = min(2*r.detour.length, longestDetour)
+		}
+		r.detour = detour{ends: time.Now().Add(length), length: length, reason: err.Error()}
 	}
 }
 
 func (r *route) isDirect() bool {
-	<-r.chosen
+	<-r.begun
 	current, _ := r.describe()
 	return current == job.RouteDirect
 }

@@ -9,11 +9,14 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"torchwick/bridge/checkpoint"
 	"torchwick/bridge/job"
+	"torchwick/bridge/protocol"
 	"torchwick/bridge/store"
 	"torchwick/bridge/store/locate"
 )
@@ -51,8 +54,11 @@ func newRouteFixture(t *testing.T, configured job.Route, changes ...func(*checkp
 	for _, change := range changes {
 		change(&staging)
 	}
-	f.route = newRoute(configured, staging, f.proxy, &atomic.Int64{})
-	f.route.choose(t.Context())
+	plan := job.Plan{Store: location, Checkpoints: job.Checkpoints{Route: configured}}
+	plan.ChooseAccess(nil)
+	config := protocol.AgentConfig{Route: configured, Access: plan.StoreAccess()}
+	f.route = newRoute(config, staging, f.proxy, &atomic.Int64{})
+	f.route.begin(t.Context())
 	return f
 }
 
@@ -80,6 +86,33 @@ func TestAnAutomaticRouteIsDirectAndAlternatesAfterErrors(t *testing.T) {
 
 	f.route.failed(errRefused)
 	f.Equal(job.RouteDirect, f.upload("third"))
+}
+
+func TestADetourEndsAndGrowsWhileTheDirectWayKeepsFailing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newRouteFixture(t, job.RouteAuto)
+		for _, minutes := range []time.Duration{1, 2, 4, 8, 16, 30, 30} {
+			f.route.failed(errRefused)
+			time.Sleep(minutes*time.Minute - time.Second)
+			f.False(f.route.isDirect())
+			time.Sleep(time.Second)
+			f.True(f.route.isDirect())
+		}
+		time.Sleep(time.Hour)
+		f.route.failed(errRefused)
+		time.Sleep(time.Minute)
+		f.Equal(job.RouteDirect, f.upload("model"))
+	})
+}
+
+// unansweringHDFS fails the test if it is used.
+type unansweringHDFS struct{ store.Store }
+
+func (unansweringHDFS) Location() job.Location { return job.Location{HDFS: &job.HDFS{}} }
+
+func TestTheRouteToHDFSDependsOnNoAnswerOfTheNameNodes(t *testing.T) {
+	f := newRouteFixture(t, job.RouteAuto, func(s *checkpoint.Staging) { s.Store = unansweringHDFS{} })
+	f.True(f.route.isDirect())
 }
 
 func TestAnExecutorThatCannotWriteTheStoreStaysWithTheDriver(t *testing.T) {

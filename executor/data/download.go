@@ -114,14 +114,18 @@ func (d *Downloader) download(ctx context.Context, remote remoteFile, wanted byt
 }
 
 func (d *Downloader) tryRoutes(ctx context.Context, try func(direct bool) error) error {
-	if d.Route != job.RouteAuto {
-		return try(d.Route == job.RouteDirect)
+	if d.Route == job.RouteDriver {
+		return try(false)
 	}
 	// A stream has many small reads, and each would wait for the direct way to fail again.
 	isDetour := time.Now().UnixNano() < d.detourEnds.Load()
 	if !isDetour {
 		err := try(true)
-		if err == nil || ctx.Err() != nil {
+		// Only Hadoop's client reads this file. That is no fault, and says nothing about other files.
+		if errors.Is(err, errors.ErrUnsupported) {
+			return try(false)
+		}
+		if err == nil || ctx.Err() != nil || d.Route == job.RouteDirect {
 			return err
 		}
 	}

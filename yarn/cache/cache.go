@@ -169,12 +169,12 @@ func (c Cache) Prune(ctx context.Context, before time.Time) ([]Entry, error) {
 	return removed, err
 }
 
-// Private returns the location with a umask that keeps new files to their owner. That also keeps YARN from sharing
-// them between users.
+// Private returns the location with new files kept to their owner. That also keeps YARN from sharing them between
+// users.
 func Private(location job.Location) job.Location {
 	if location.HDFS != nil {
 		location.HDFS = new(*location.HDFS)
-		location.HDFS.Umask = 0o077
+		location.HDFS.Private = true
 	}
 	return location
 }

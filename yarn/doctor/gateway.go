@@ -100,11 +100,12 @@ func (r *Report) checkHadoop(plan *job.Plan) {
 		r.Add(OK, "ticket", "the cluster does not use Kerberos", "")
 		return
 	}
-	user, err := hadoop.Login{Principal: plan.Spark.Principal, Keytab: plan.Spark.Keytab}.User()
+	login := hadoop.Login{Principal: plan.Spark.Principal, Keytab: plan.Spark.Keytab}
+	home, err = locate.Resolve(locate.Home, "", locate.Identity{Login: login, Settings: plan.Spark.Conf})
 	if err != nil {
 		r.Fail("ticket", err, "Run kinit, or give --principal and --keytab.")
 	} else {
-		r.Add(OK, "ticket", "you are "+user, "")
+		r.Add(OK, "ticket", "you are "+home.User, "")
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"path"
 
+	"torchwick/bridge/job"
 	"torchwick/bridge/runstore"
 	"torchwick/bridge/store/locate"
 	"torchwick/yarn/submit"
@@ -22,15 +23,11 @@ func (r *Report) CheckStore(ctx context.Context, s *submit.Submission) (remove f
 		err = probe(checking, runstore.Job{Store: s.Store, Name: s.Plan.Name})
 	}
 	writable := err == nil
-	message := s.Plan.Store.URI("") + " is writable"
-	fallback := locate.FallbackReason(s.Store)
-	switch {
-	case !writable:
+	if writable {
+		r.Add(OK, "store", s.Plan.Store.URI("")+" is writable", "")
+		r.checkAccess(checking, s.Plan)
+	} else {
 		r.Fail("store", submit.StoreFailure(s.Plan.Store, err), "Choose another with --store.")
-	case fallback != "":
-		r.Add(OK, "store", message+", through Hadoop's own client: "+fallback, "")
-	default:
-		r.Add(OK, "store", message, "")
 	}
 	return func() {
 		removing, cancel := submit.WithStoreTimeout(context.WithoutCancel(ctx), s.Plan.Store)
@@ -39,6 +36,17 @@ func (r *Report) CheckStore(ctx context.Context, s *submit.Submission) (remove f
 		// If the store is not writable, the report says so already.
 		if err != nil && writable {
 			slog.Warn("cannot remove the doctor's folder", "folder", s.Plan.Store.URI(s.Plan.Name), "error", err)
+		}
+	}
+}
+
+// checkAccess warns of each location whose bytes would all pass through the driver's JVM.
+func (r *Report) checkAccess(ctx context.Context, plan *job.Plan) {
+	locate.ChooseAccess(ctx, plan)
+	for _, access := range plan.Access {
+		if access.Client == job.ClientHadoop {
+			r.Add(Warning, "store route", access.URI+" is reached through Hadoop's own client: "+access.Reason,
+				"That works, but all its bytes pass through the driver. Executors reach a plain HDFS folder directly.")
 		}
 	}
 }

@@ -1,4 +1,4 @@
-"""Serves Hadoop's own file systems on a Unix socket, for what the native client cannot do.
+"""Serves Hadoop's own file systems on a Unix socket, for what the native client cannot do, and its tokens.
 
 The shim runs it beside the driver. On the gateway it is a program of its own:
 `spark-submit torchwick_files.py SOCKET LIFELINE`.
@@ -7,6 +7,7 @@ Each connection has one request. A transfer is answered twice: when its pipe is 
 
 from __future__ import annotations
 
+import base64
 import concurrent.futures
 import contextlib
 import json
@@ -46,6 +47,7 @@ class Files:
         self.configuration = configuration
         # These are looked up once, since each dot in such a name is a call into the JVM.
         hadoop = gateway.jvm.org.apache.hadoop
+        self.hadoop = hadoop
         self.io = gateway.jvm.java.io
         self.uri = gateway.jvm.java.net.URI
         self.fs = hadoop.fs
@@ -98,13 +100,25 @@ class Files:
             "modified": status.getModificationTime(),
         }
 
-    def perform(self, request: Request, opened: Callable[[], None]) -> list[dict[str, Any]]:
+    def token(self, request: Request) -> dict[str, str]:
+        """Returns the user's delegation token. Spark puts each renewed one in the place of the last."""
+        system = self.system(request)
+        service = self.hadoop.io.Text(system.getCanonicalServiceName())
+        credentials = self.hadoop.security.UserGroupInformation.getCurrentUser().getCredentials()
+        # Outside YARN there may be none, and then the JVM has a Kerberos ticket.
+        token = credentials.getToken(service) or system.getDelegationToken(None)
+        parts = {"identifier": token.getIdentifier(), "password": token.getPassword()}
+        return {name: base64.b64encode(part).decode() for name, part in parts.items()}
+
+    def perform(self, request: Request, opened: Callable[[], None]) -> dict[str, Any]:
         operation = request["op"]
         path = self.path(request)
+        if operation == "token":
+            return {"token": self.token(request)}
         if operation == "stat":
-            return [self.entry(self.system(request).getFileStatus(path))]
+            return {"entries": [self.entry(self.system(request).getFileStatus(path))]}
         if operation == "list":
-            return [self.entry(status) for status in self.system(request).listStatus(path)]
+            return {"entries": [self.entry(status) for status in self.system(request).listStatus(path)]}
         if operation == "open":
             self.read(request, path, opened)
         elif operation == "remove":
@@ -120,7 +134,7 @@ class Files:
                 self.context(request).rename(path, self.path(request, "to"), self.array(rename, rename.OVERWRITE))
             else:
                 self.write(request, path, opened)
-        return []
+        return {}
 
     def read(self, request: Request, path: Any, opened: Callable[[], None]) -> None:
         system = self.system(request)
@@ -147,12 +161,12 @@ class Files:
             self.copy_bytes(pipe, created, BUFFER, False)
 
     def answer(self, connection: socket.socket) -> None:
-        def send(**reply: Any) -> None:
-            connection.sendall(json.dumps(reply).encode() + b"\n")
+        def send(**fields: Any) -> None:
+            connection.sendall(json.dumps(fields).encode() + b"\n")
 
         with connection, connection.makefile("rb") as lines, contextlib.suppress(OSError):
             try:
-                entries = self.perform(json.loads(lines.readline()), send)
+                reply = self.perform(json.loads(lines.readline()), send)
             except NotAtomicError as error:
                 send(error=str(error), kind="invalid")
             except Exception as error:
@@ -160,7 +174,7 @@ class Files:
                 text = (cause.toString() if cause else f"{type(error).__name__}: {error}").split("\n")[0]
                 send(error=text, kind=next((kind for sign, kind in KINDS.items() if sign in text), ""))
             else:
-                send(entries=entries)
+                send(**reply)
 
 
 def serve(address: str, gateway: Any, configuration: Any) -> None:

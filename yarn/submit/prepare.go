@@ -19,6 +19,7 @@ import (
 	"torchwick/bridge/runview"
 	"torchwick/bridge/source"
 	"torchwick/bridge/store"
+	"torchwick/bridge/store/locate"
 	"torchwick/bridge/ui/terminal"
 	"torchwick/yarn"
 	"torchwick/yarn/stage"
@@ -83,7 +84,20 @@ func (s *Submission) Prepare(ctx context.Context) error {
 	}
 	s.sayf("run %s of %s: %s (%s) to %s; store %s", s.Plan.Run, s.Plan.Name,
 		human.Count(bundle.Files(), "file"), human.Bytes(bundle.Bytes), s.Plan.Spark.Master, s.Plan.Store.URI(""))
+	s.chooseAccess(ctx)
 	return nil
+}
+
+// chooseAccess completes the plan's ways to its files, and says which of them are the slow one.
+func (s *Submission) chooseAccess(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	locate.ChooseAccess(ctx, s.Plan)
+	for _, access := range s.Plan.Access {
+		if access.Client == job.ClientHadoop {
+			s.sayf("%s is reached through Hadoop's own client, on the driver: %s", access.URI, access.Reason)
+		}
+	}
 }
 
 // checkInputs finds a misspelt path before a container is taken. Any other trouble is left to the driver.

@@ -21,6 +21,7 @@ type agentHandlers struct {
 	log         Log
 	inputs      Inputs
 	checkpoints Checkpoints
+	tokens      protocol.TokenSource
 }
 
 func (h agentHandlers) getConfig(w http.ResponseWriter, _ *http.Request) error {
@@ -179,5 +180,14 @@ func (h agentHandlers) getSource(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	writeFile(w, file)
+	return nil
+}
+
+func (h agentHandlers) getToken(w http.ResponseWriter, r *http.Request) error {
+	token, err := h.tokens(r.Context(), r.URL.Query().Get("system"))
+	if err != nil {
+		return err
+	}
+	writeJSON(w, token)
 	return nil
 }

@@ -33,6 +33,8 @@ type Backend struct {
 	Log         Log
 	Inputs      Inputs
 	Checkpoints Checkpoints
+	// Tokens gives the agents delegation tokens for HDFS.
+	Tokens protocol.TokenSource
 }
 
 // Coordinator is the running coordinator of package gang.
@@ -94,6 +96,7 @@ func NewHandler(backend Backend, tokens Tokens) http.Handler {
 		log:         backend.Log,
 		inputs:      backend.Inputs,
 		checkpoints: backend.Checkpoints,
+		tokens:      backend.Tokens,
 	}
 	router := mux.NewRouter()
 	route := func(method, path string, handler handlerFunc, allowed ...string) {
@@ -117,6 +120,7 @@ func NewHandler(backend Backend, tokens Tokens) http.Handler {
 	route(http.MethodGet, protocol.PathDownload, agents.getDownload, tokens.Agent)
 	route(http.MethodGet, protocol.PathInputs, agents.getInputs, tokens.Agent)
 	route(http.MethodGet, protocol.PathSource, agents.getSource, tokens.Agent)
+	route(http.MethodGet, protocol.PathToken, agents.getToken, tokens.Agent)
 
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")

@@ -118,6 +118,7 @@ func TestEachRouteAdmitsOnlyItsTokens(t *testing.T) {
 		{"GET", protocol.PathDownload, "agent"},
 		{"GET", protocol.PathInputs, "agent"},
 		{"GET", protocol.PathSource, "agent"},
+		{"GET", protocol.PathToken, "agent"},
 	} {
 		code := func(token string) int {
 			return newFakeDriver().send(token, route.method, route.path, strings.NewReader("{}\n")).Code

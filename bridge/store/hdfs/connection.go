@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"strings"
 	"sync"
 	"time"
@@ -14,30 +13,17 @@ import (
 	"github.com/colinmarc/hdfs/v2"
 
 	"torchwick/bridge/api"
-	"torchwick/bridge/hadoop"
 	"torchwick/bridge/job"
 	"torchwick/bridge/retry"
 )
 
-// The client has no timeouts of its own.
-const (
-	dialTimeout = 3 * time.Second
-	ioTimeout   = 30 * time.Second
-)
-
-type connection struct {
-	*hdfs.Client
-	defaults hdfs.ServerDefaults
-}
-
-// dialer connects on first use. The client then reconnects by itself.
+// dialer connects on first use. The client then reconnects by itself. No failure is remembered, since a new ticket or
+// a new token may have come by the next use.
 type dialer struct {
-	location job.Location
-	login    *hadoop.Login
-	mu       sync.Mutex
-	// refusal is why the native client will never serve, once that is known.
-	refusal error
-	current *connection
+	location    job.Location
+	credentials Credentials
+	mu          sync.Mutex
+	current     *connection
 }
 
 // failoverWait is how long an operation waits while none of several NameNodes is active.
@@ -58,7 +44,7 @@ func (d *dialer) use(ctx context.Context, operation func(*connection) error) err
 		if last == nil || !strings.Contains(last.Error(), "no available namenodes") {
 			return nil
 		}
-		// A new client does not shun the NameNodes that have just failed, and has the ticket that is in the cache now.
+		// A new client does not shun the NameNodes that have just failed, and says why it cannot log in.
 		d.forget(c)
 		return last
 	})
@@ -71,7 +57,7 @@ func (d *dialer) try(operation func(*connection) error) (*connection, error) {
 	switch {
 	case err == nil:
 		return c, operation(c)
-	case errors.Is(err, errors.ErrUnsupported) || errors.As(err, new(*api.Failure)):
+	case errors.As(err, new(*api.Failure)):
 		return c, err
 	}
 	nameNodes := strings.Join(d.location.HDFS.NameNodes, " or ")
@@ -82,72 +68,27 @@ func (d *dialer) forget(c *connection) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if c != nil && d.current == c {
-		d.current = nil
-		// Not at once: a file may still be written through it.
-		time.AfterFunc(time.Hour, func() { _ = c.Close() })
+		d.retire()
 	}
 }
 
-func (d *dialer) connect() (*connection, error) {
+func (d *dialer) retire() {
+	c := d.current
+	d.current = nil
+	// Not at once: a file may still be written through it.
+	time.AfterFunc(time.Hour, func() { _ = c.Close() })
+}
+
+func (d *dialer) connect() (c *connection, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.current == nil && d.refusal == nil {
-		var err error
-		d.current, err = d.dial()
-		if errors.Is(err, errors.ErrUnsupported) {
-			d.refusal = err
-		} else if err != nil {
-			return nil, err
-		}
+	if d.current != nil && d.current.isStale() {
+		d.retire()
 	}
-	return d.current, d.refusal
-}
-
-func (d *dialer) dial() (*connection, error) {
-	scheme := d.location.HDFS.Scheme
-	if scheme != "" {
-		return nil, unsupported("the native client does not know " + scheme + "://")
+	if d.current == nil {
+		d.current, err = dial(d.location, d.credentials)
 	}
-	network := &net.Dialer{Timeout: dialTimeout}
-	options := hdfs.ClientOptions{
-		Addresses:            d.location.HDFS.NameNodes,
-		User:                 d.location.User,
-		UseDatanodeHostname:  d.location.HDFS.UseDataNodeHostname,
-		NamenodeDialFunc:     network.DialContext,
-		NamenodeReadTimeout:  ioTimeout,
-		NamenodeWriteTimeout: ioTimeout,
-		DatanodeDialFunc: func(ctx context.Context, kind, address string) (net.Conn, error) {
-			conn, err := network.DialContext(ctx, kind, address)
-			if err != nil {
-				return nil, err
-			}
-			return stallGuard{conn}, nil
-		},
-	}
-	kerberos := d.location.HDFS.Kerberos
-	if kerberos != nil {
-		var err error
-		options.KerberosClient, err = d.login.Client(d.location.User)
-		if err != nil {
-			return nil, err
-		}
-		options.KerberosServicePrincipleName, options.DataTransferProtection = kerberos.Service, kerberos.DataProtection
-		options.SkipSaslForPrivilegedDatanodePorts = kerberos.DataProtection != "privacy"
-	}
-	client, err := hdfs.NewClient(options)
-	var defaults hdfs.ServerDefaults
-	if err == nil {
-		// The client caches the defaults without a lock, so they are fetched before it is shared.
-		defaults, err = client.ServerDefaults()
-		if err == nil {
-			return &connection{client, defaults}, nil
-		}
-		_ = client.Close()
-	}
-	if kerberos != nil && !strings.Contains(err.Error(), "dial tcp") && !strings.Contains(err.Error(), "Standby") {
-		return nil, unsupported("the native client cannot log in to the NameNode: " + concise(err).Error())
-	}
-	return nil, err
+	return d.current, err
 }
 
 func (d *dialer) close() error {
@@ -161,19 +102,6 @@ func (d *dialer) close() error {
 		}
 	}()
 	return nil
-}
-
-// stallGuard fails a transfer that stands still, however long a moving one takes.
-type stallGuard struct{ net.Conn }
-
-func (g stallGuard) Read(p []byte) (int, error) {
-	_ = g.SetDeadline(time.Now().Add(ioTimeout))
-	return g.Conn.Read(p)
-}
-
-func (g stallGuard) Write(p []byte) (int, error) {
-	_ = g.SetDeadline(time.Now().Add(ioTimeout))
-	return g.Conn.Write(p)
 }
 
 // concise adds the NameNode's reason, which the client leaves out, less its Java stack trace.

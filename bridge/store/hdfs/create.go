@@ -25,17 +25,11 @@ const (
 )
 
 func (f *fileSystem) Create(ctx context.Context, name string, content io.Reader, access store.Access) error {
-	mode := f.mode(0o666)
+	mode := fs.FileMode(0o666)
 	if access == store.OwnerOnly {
 		mode = 0o600
 	}
-	err := f.do(ctx, name, func(c *connection, full string) error {
-		parent, err := c.Stat(path.Dir(full))
-		if err != nil {
-			return err
-		}
-		return checkPlain(parent)
-	})
+	err := f.do(ctx, name, func(c *connection, full string) error { return c.checkContents(path.Dir(full)) })
 	if err != nil {
 		return err
 	}

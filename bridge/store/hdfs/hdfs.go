@@ -4,15 +4,16 @@ package hdfs
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
+	"path"
 	"slices"
 	"strings"
 	"sync/atomic"
 
 	"github.com/colinmarc/hdfs/v2"
 
-	"torchwick/bridge/hadoop"
 	"torchwick/bridge/job"
 	"torchwick/bridge/store"
 )
@@ -24,18 +25,34 @@ type fileSystem struct {
 	refusesConcat atomic.Bool
 }
 
+// Store is a store in HDFS.
+type Store interface {
+	store.Store
+	// CheckContents gives UnsupportedContents for a file, or a folder of files, that this client cannot read or write.
+	CheckContents(ctx context.Context, name string) error
+}
+
 // Open returns the store at location. It connects on first use, and again after a failure.
-// What it cannot do gives errors.ErrUnsupported. login may be nil.
-func Open(location job.Location, login *hadoop.Login) store.Store {
-	return &fileSystem{location: location, dialer: dialer{location: location, login: login}}
+func Open(location job.Location, credentials Credentials) Store {
+	return &fileSystem{location: location, dialer: dialer{location: location, credentials: credentials}}
 }
 
 func (f *fileSystem) Location() job.Location { return f.location }
 
 func (f *fileSystem) Close() error { return f.dialer.close() }
 
-func (f *fileSystem) mode(full fs.FileMode) fs.FileMode {
-	return full &^ fs.FileMode(f.location.HDFS.Umask)
+// resolve returns the path that the NameNode knows a name by.
+func (f *fileSystem) resolve(name string) (string, error) {
+	full, err := store.Resolve(f.location.Root, name)
+	mount := f.location.HDFS.Mount
+	if err != nil || mount == nil {
+		return full, err
+	}
+	below, isMounted := strings.CutPrefix(full+"/", strings.TrimSuffix(mount.Path, "/")+"/")
+	if !isMounted {
+		return "", fmt.Errorf("%s is outside the mount point %s: %w", f.location.URI(name), mount.Path, fs.ErrNotExist)
+	}
+	return path.Join(mount.Target, below), nil
 }
 
 // on runs one operation on the resolved name. The client takes no context, so a cancelled
@@ -44,7 +61,7 @@ func on[T any](
 	ctx context.Context, f *fileSystem, name string, operation func(*connection, string) (T, error),
 ) (T, error) {
 	var none T
-	path, err := store.Resolve(f.location.Root, name)
+	path, err := f.resolve(name)
 	err = errors.Join(err, ctx.Err())
 	if err != nil {
 		return none, err
@@ -73,12 +90,12 @@ func (f *fileSystem) do(ctx context.Context, name string, operation func(*connec
 }
 
 func (f *fileSystem) MkdirRoot(ctx context.Context) error {
-	return f.do(ctx, ".", func(c *connection, path string) error { return c.MkdirAll(path, f.mode(0o777)) })
+	return f.do(ctx, ".", func(c *connection, path string) error { return c.MkdirAll(path, 0o777) })
 }
 
 func (f *fileSystem) Mkdir(ctx context.Context, name string) error {
 	return f.do(ctx, name, func(c *connection, path string) error {
-		err := c.Mkdir(path, f.mode(0o777))
+		err := c.Mkdir(path, 0o777)
 		if errors.Is(err, fs.ErrExist) {
 			info, statErr := c.Stat(path)
 			if statErr == nil && info.IsDir() {
@@ -116,20 +133,6 @@ func (f *fileSystem) open(ctx context.Context, name string) (io.ReadSeekCloser, 
 	})
 }
 
-// The flag of a file or folder in an encryption zone.
-const hasCrypt = 2
-
-func checkPlain(info fs.FileInfo) error {
-	status := info.Sys().(*hdfs.FileStatus)
-	switch {
-	case status.GetEcPolicy() != nil && status.GetEcPolicy().GetId() != 0:
-		return unsupported("the native client has no erasure coding")
-	case status.GetFlags()&hasCrypt != 0 || status.GetFileEncryptionInfo() != nil:
-		return unsupported("the native client is not used in encryption zones")
-	}
-	return nil
-}
-
 func (f *fileSystem) Stat(ctx context.Context, name string) (store.Entry, error) {
 	return on(ctx, f, name, func(c *connection, path string) (store.Entry, error) {
 		info, err := c.Stat(path)
@@ -153,7 +156,7 @@ func (f *fileSystem) List(ctx context.Context, name string) ([]store.Entry, erro
 }
 
 func (f *fileSystem) Rename(ctx context.Context, from, to string) error {
-	target, err := store.Resolve(f.location.Root, to)
+	target, err := f.resolve(to)
 	if err != nil {
 		return err
 	}
@@ -181,9 +184,3 @@ func entry(info fs.FileInfo) store.Entry {
 		Modified: info.ModTime(),
 	}
 }
-
-// unsupported is a reason why the native client cannot serve.
-type unsupported string
-
-func (u unsupported) Error() string      { return string(u) }
-func (unsupported) Is(target error) bool { return target == errors.ErrUnsupported }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"torchwick/bridge/job"
+	"torchwick/bridge/protocol"
 	"torchwick/bridge/store"
 )
 
@@ -27,8 +28,28 @@ type fileSystem struct {
 	locate   Locator
 }
 
-// Open returns the store at location. It connects on each use.
-func Open(location job.Location, locate Locator) store.Store { return &fileSystem{location, locate} }
+// Open returns the store at location. It connects on each use. If locate is nil, each gives errors.ErrUnsupported.
+func Open(location job.Location, locate Locator) store.Store {
+	if locate == nil {
+		locate = func(context.Context) (string, error) {
+			return "", fmt.Errorf("%s, and this process has no JVM: %w", location.HDFS.NeedsHadoopClient(),
+				errors.ErrUnsupported)
+		}
+	}
+	return &fileSystem{location, locate}
+}
+
+// Token is a protocol.TokenSource. It returns the token that Spark has given the JVM, as last renewed. A JVM that has
+// none fetches one with its Kerberos ticket.
+func (locate Locator) Token(ctx context.Context, system string) (protocol.DelegationToken, error) {
+	c, err := locate.send(ctx, request{Op: "token", Root: system, Path: "/"}, system)
+	if err != nil {
+		return protocol.DelegationToken{}, err
+	}
+	defer c.Close()
+	answer, err := c.await(ctx)
+	return answer.Token, err
+}
 
 type request struct {
 	Op     string `json:"op"`
@@ -43,6 +64,7 @@ type request struct {
 
 type reply struct {
 	Error, Kind string
+	Token       protocol.DelegationToken
 	Entries     []struct {
 		Name, Owner    string
 		Size, Modified int64
@@ -66,7 +88,15 @@ func (f *fileSystem) dial(ctx context.Context, name string, r request) (*call, e
 	if err != nil || ctx.Err() != nil {
 		return nil, errors.Join(err, ctx.Err())
 	}
-	socket, err := f.locate(ctx)
+	r.Root = job.Location{HDFS: f.location.HDFS}.URI("") + "/"
+	// Hadoop's client applies the umask itself.
+	_, r.Mode = f.location.HDFS.Modes(r.Mode)
+	return f.locate.send(ctx, r, f.location.URI(name))
+}
+
+// send opens a connection for one request, which is about uri.
+func (locate Locator) send(ctx context.Context, r request, uri string) (*call, error) {
+	socket, err := locate(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -82,13 +112,11 @@ func (f *fileSystem) dial(ctx context.Context, name string, r request) (*call, e
 	if err != nil {
 		return nil, fmt.Errorf("Hadoop's client is gone: %w", err)
 	}
-	r.Root = job.Location{HDFS: f.location.HDFS}.URI("") + "/"
-	r.Mode &^= f.location.HDFS.Umask
 	err = json.NewEncoder(conn).Encode(r)
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	return &call{conn, json.NewDecoder(conn), f.location.URI(name)}, nil
+	return &call{conn, json.NewDecoder(conn), uri}, nil
 }
 
 var kinds = map[string]error{

@@ -7,19 +7,16 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"os/user"
 	"path/filepath"
-	"strconv"
-	"sync"
 	"syscall"
 
+	"torchwick/bridge/hadoop"
 	"torchwick/bridge/job"
 	"torchwick/bridge/store"
 )
 
 type folder struct {
 	location job.Location
-	owners   sync.Map
 }
 
 // Open returns the store at location. It touches nothing.
@@ -154,21 +151,11 @@ func (f *folder) RemoveAll(_ context.Context, name string) error {
 }
 
 func (f *folder) entry(info fs.FileInfo) store.Entry {
-	uid := strconv.Itoa(int(info.Sys().(*syscall.Stat_t).Uid))
-	owner, known := f.owners.Load(uid)
-	if !known {
-		owner = uid
-		account, err := user.LookupId(uid)
-		if err == nil {
-			owner = account.Username
-		}
-		f.owners.Store(uid, owner)
-	}
 	return store.Entry{
 		Name:     info.Name(),
 		Size:     info.Size(),
 		Mode:     info.Mode(),
-		Owner:    owner.(string),
+		Owner:    hadoop.AccountName(int(info.Sys().(*syscall.Stat_t).Uid)),
 		Modified: info.ModTime(),
 	}
 }

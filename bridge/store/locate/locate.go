@@ -13,14 +13,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 
 	"torchwick/bridge/hadoop"
 	"torchwick/bridge/job"
-	"torchwick/bridge/store"
-	"torchwick/bridge/store/hdfs"
-	"torchwick/bridge/store/jvm"
-	"torchwick/bridge/store/local"
 )
 
 // Home is the default store on YARN, and CacheHome the default cache: folders in the user's home on the default file
@@ -31,39 +26,9 @@ const (
 	homeScheme = "defaultfs"
 )
 
-// Means is what this process has to reach Hadoop with, beyond the native client without Kerberos.
-type Means struct {
-	// Login is nil in a process that has only delegation tokens.
-	Login *hadoop.Login
-	// JVM is nil in one that cannot use Hadoop's own client.
-	JVM jvm.Locator
-}
-
-var means atomic.Pointer[Means]
-
-// Use sets the means of the stores that are opened from now on.
-func Use(m Means) { means.Store(&m) }
-
-// wrap is replaced in builds for tests that stop the program between two writes.
-var wrap = func(s store.Store) store.Store { return s }
-
-// Open returns the store at location.
-func Open(location job.Location) store.Store {
-	if location.HDFS == nil {
-		return wrap(local.Open(location))
-	}
-	m := cmp.Or(means.Load(), &Means{})
-	s := &fallback{native: hdfs.Open(location, m.Login)}
-	if m.JVM != nil {
-		s.hadoop = jvm.Open(location, m.JVM)
-	}
-	return wrap(s)
-}
-
 // Identity is who uses Hadoop, and how.
 type Identity struct {
 	hadoop.Login
-	ProxyUser string
 	// Settings is Spark's, which may override Hadoop's configuration.
 	Settings map[string]string
 	// Later is true if somebody else will log in, at another time.
@@ -120,19 +85,10 @@ func resolveHadoop(scheme, authority, root string, identity Identity) (job.Locat
 		Umask:               uint32(umask),
 		UseDataNodeHostname: conf.Get("dfs.client.use.datanode.hostname") == "true",
 	}
-	if scheme == "hdfs" {
-		system.Scheme, system.NameNodes = "", conf.NameNodes(authority)
-		_, _, err := net.SplitHostPort(authority)
-		if len(system.NameNodes) == 0 && err == nil {
-			system.NameNodes = []string{authority}
-		} else if len(system.NameNodes) == 0 {
-			system.NameNodes = []string{authority + ":8020"}
-		}
-	}
 	user := os.Getenv("HADOOP_USER_NAME")
-	if strings.EqualFold(conf.Get("hadoop.security.authentication"), "kerberos") {
+	if usesKerberos(conf) {
 		system.Kerberos = kerberos(conf)
-		user, err = identity.User()
+		user, system.Kerberos.UserAlias, err = kerberosUser(conf, identity.Login)
 		if err != nil && !identity.Later {
 			return job.Location{}, err
 		}
@@ -141,17 +97,34 @@ func resolveHadoop(scheme, authority, root string, identity Identity) (job.Locat
 	if root != "" && !path.IsAbs(root) {
 		root = path.Join("/user", user, root)
 	}
-	return job.Location{Root: path.Clean("/" + root), User: user, HDFS: system}, nil
+	location := job.Location{Root: path.Clean("/" + root), User: user, HDFS: system}
+	switch scheme {
+	case "hdfs":
+		system.Scheme = ""
+		system.NameNodes = nameNodes(conf, authority)
+	case "viewfs":
+		system.Mount = findMount(conf, authority, location.FixedRoot())
+		if system.Mount != nil {
+			system.NameNodes = nameNodes(conf, system.Mount.Authority)
+		}
+	}
+	if len(system.NameNodes) > 0 {
+		system.Unsupported = unsupportedSetting(conf)
+	}
+	return location, nil
 }
 
-func kerberos(conf *hadoop.Configuration) *job.Kerberos {
-	service, _, _ := strings.Cut(conf.Get("dfs.namenode.kerberos.principal"), "@")
-	// The levels (authentication, integrity, privacy) happen to sort from the weakest to the strongest.
-	protection := slices.Max(append(conf.List("dfs.data.transfer.protection"), ""))
-	if conf.Get("dfs.encrypt.data.transfer") == "true" {
-		protection = "privacy"
+// nameNodes takes an authority for a name service if the configuration has one of that name, and else for a host.
+func nameNodes(conf *hadoop.Configuration, authority string) []string {
+	addresses := conf.NameNodes(authority)
+	if len(addresses) > 0 {
+		return addresses
 	}
-	return &job.Kerberos{Service: service, DataProtection: strings.ToLower(protection)}
+	_, _, err := net.SplitHostPort(authority)
+	if err != nil {
+		return []string{authority + ":8020"}
+	}
+	return []string{authority}
 }
 
 // objectStores lists the schemes whose rename is a copy, and so is not atomic.

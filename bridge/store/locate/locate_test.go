@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"torchwick/bridge/hadoop"
 )
 
 func configure(t *testing.T, pairs ...string) {
@@ -38,7 +40,7 @@ func TestResolve(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, want, location.URI(""))
 	}
-	location, err := Resolve("hdfs:///m", "", Identity{ProxyUser: "proxied"})
+	location, err := Resolve("hdfs:///m", "", Identity{Login: hadoop.Login{ProxyUser: "proxied"}})
 	require.NoError(t, err)
 	require.Equal(t, "proxied", location.User)
 	require.Equal(t, []string{"nn1:1", "nn2:1"}, location.HDFS.NameNodes)

@@ -4,4 +4,5 @@
   <property><name>hadoop.tmp.dir</name><value>@DIR@/tmp</value></property>
   <xi:include href="ha.xml"><xi:fallback/></xi:include>
   <xi:include href="secure.xml"><xi:fallback/></xi:include>
+  <xi:include href="kms.xml"><xi:fallback/></xi:include>
 </configuration>

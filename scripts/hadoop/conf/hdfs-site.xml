@@ -13,4 +13,6 @@
   <xi:include href="ha.xml"><xi:fallback/></xi:include>
   <xi:include href="secure.xml"><xi:fallback/></xi:include>
   <xi:include href="small.xml"><xi:fallback/></xi:include>
+  <xi:include href="encrypted.xml"><xi:fallback/></xi:include>
+  <xi:include href="router.xml"><xi:fallback/></xi:include>
 </configuration>

@@ -43,4 +43,5 @@
   <property><name>yarn.nodemanager.resource-monitor.interval-ms</name><value>0</value></property>
   <property><name>yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage</name><value>100</value></property>
   <xi:include href="secure.xml"><xi:fallback/></xi:include>
+  <xi:include href="rm-ha.xml"><xi:fallback/></xi:include>
 </configuration>

@@ -4,6 +4,10 @@
   <property><name>hadoop.rpc.protection</name><value>@PROTECTION@</value></property>
   <property><name>dfs.data.transfer.protection</name><value>@PROTECTION@</value></property>
   <property><name>dfs.block.access.token.enable</name><value>true</value></property>
+  <!-- Active Directory gives names in capitals, and ADA is the user ada. -->
+  <property><name>hadoop.security.auth_to_local</name><value>RULE:[1:$1@$0](.*@DEV\.TEST)s/@.*///L DEFAULT</value></property>
+  <property><name>hadoop.proxyuser.ada.hosts</name><value>*</value></property>
+  <property><name>hadoop.proxyuser.ada.users</name><value>bob</value></property>
   <!-- Spares the DataNodes privileged ports and the web pages TLS. -->
   <property><name>ignore.secure.ports.for.testing</name><value>true</value></property>
   <property><name>dfs.namenode.delegation.token.max-lifetime</name><value>${devcluster.token.seconds}000</value></property>
