@@ -37,6 +37,9 @@ func jsonFields(path string, t reflect.Type) []string {
 		var fields []string
 		for field := range t.Fields() {
 			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+			if name == "-" {
+				continue
+			}
 			if field.Anonymous && name == "" {
 				fields = append(fields, jsonFields(path, field.Type)...)
 			} else {

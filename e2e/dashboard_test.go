@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -290,8 +291,25 @@ func TestTheWebhookHearsOfEachFailureOnce(t *testing.T) {
 	s.Contains(heard[0], `"event":"model_rejected","text":"torchwick chain: window 20260301T0100Z rejected`)
 	s.Contains(heard[1], `"kind":"missing_input"`)
 	s.Contains(heard[2], "exited with status 1")
-
-	unheard := s.submit(hook, "--max-restarts 0 --no-python false").exits(1).says("was not told")
-	s.NotContains(unheard.output(), "secret")
 	s.NotContains(s.submit(hook, "--dry-run --no-python true").exits(0).output(), "secret")
+}
+
+// A short run has its result in the store before submit has met its driver. Here submit sleeps until then.
+func TestAWebhookThatWasNotToldIsShownAndLogged(t *testing.T) {
+	s := sleepingSandbox(t)
+	s.write("../spark/bin/spark-submit", "#!/bin/sh\nkill -STOP $PPID\nexec "+fakeSparkHome()+`/bin/spark-submit "$@"`)
+	s.setenv("SPARK_HOME=" + filepath.Join(s.top, "spark"))
+	var called atomic.Bool
+	receiver := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		called.Store(true)
+		panic(http.ErrAbortHandler)
+	}))
+	defer receiver.Close()
+	c := s.submit("--set webhook="+receiver.URL+"/secret", "--max-restarts 0 --no-python false")
+	c.until("a call of the webhook", called.Load)
+	s.signal(c.process.Process.Pid, syscall.SIGCONT)
+	for _, shown := range []*command{c.exits(1), s.run("logs")} {
+		s.Equal(1, strings.Count(shown.output(), "was not told"))
+		s.NotContains(shown.output(), "secret")
+	}
 }

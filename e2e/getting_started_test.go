@@ -49,8 +49,11 @@ func (s *sandbox) followSteps(page string) {
 	}
 }
 
-func TestGettingStarted(t *testing.T) {
-	s := sparkSandbox(t)
+func TestGettingStarted(t *testing.T) { parallelSandbox(t).getsStarted() }
+
+func TestLongGettingStartedOnSpark(t *testing.T) { sparkSandbox(t).getsStarted() }
+
+func (s *sandbox) getsStarted() {
 	s.dir = filepath.Join(s.top, "first-model")
 	s.NoError(os.Mkdir(s.dir, 0o700))
 	s.store = filepath.Join(s.dir, "models")
@@ -83,7 +86,7 @@ func TestGettingStarted(t *testing.T) {
 	s.Equal(4, published.Version)
 	s.Equal(hourly.Windows[1].Checkpoint, published.ID)
 
-	checkReadmeJob(t, filepath.Join(s.dir, "clicks"))
+	checkReadmeJob(s.t, filepath.Join(s.dir, "clicks"))
 }
 
 // checkReadmeJob trains the README's script and job file on a local table. The stand-in for Spark is enough for that.

@@ -19,10 +19,9 @@ import (
 	"torchwick/bridge/protocol"
 )
 
-// waiter is a command that saves once, and then waits for the sandbox's gate. Only rank 0 saves, since another rank
-// could still be writing the model when _SUCCESS appears.
+// waiter is a command that saves once, and then waits for the sandbox's gate.
 const waiter = `echo "waiting on $MASTER_PORT"
-if [ "$RANK" = 0 ]; then echo saved > "$TORCHWICK_CHECKPOINT_DIR/model"; touch "$TORCHWICK_CHECKPOINT_DIR/_SUCCESS"; fi
+echo saved > "$TORCHWICK_CHECKPOINT_DIR/model"; touch "$TORCHWICK_CHECKPOINT_DIR/_SUCCESS"
 until [ -e "$E2E_SANDBOX/gate" ]; do sleep 0.2; done; echo opened`
 
 func (s *sandbox) submitWaiter(flags ...any) *command {

@@ -154,6 +154,9 @@ func (s *sandbox) nothingSurvivesTheEndOf(victim, flags string) {
 	segment := fmt.Sprintf("/dev/shm/torch_%d_1_1", status.Executors[0].Ranks[1].PID)
 	s.FileExists(segment)
 	processes := s.processes()
+	if flags != withoutTorch {
+		s.FileExists(openMPMark(status.Executors[0].Ranks[1].PID))
+	}
 	switch victim {
 	case "nobody":
 		s.open()
@@ -174,8 +177,13 @@ func (s *sandbox) nothingSurvivesTheEndOf(victim, flags string) {
 	s.nothingSurvives()
 	s.NoFileExists(segment)
 	for pid := range processes {
-		s.NoFileExists(fmt.Sprintf("/dev/shm/__KMP_REGISTERED_LIB_%d_%d", pid, os.Getuid()), "OpenMP's mark")
+		s.NoFileExists(openMPMark(pid))
 	}
+}
+
+// openMPMark is the file that the pinned torch's OpenMP makes for each process.
+func openMPMark(pid int) string {
+	return fmt.Sprintf("/dev/shm/__KMP_REGISTERED_LIB_%d_%d", pid, os.Getuid())
 }
 
 var endsOfARun = []string{"nobody", "submit", "agent", "the agent's parent", "driver", "spark"}

@@ -45,6 +45,9 @@ func TestAParentThatIsNeverLoadedIsWarnedOf(t *testing.T) {
 	s.run("status").says("warning: the script read no file")
 	s.Empty(status.Windows[0].Warnings)
 	s.Empty(status.Windows[2].Warnings)
+	c = s.hourly("--from @0 --to @3")
+	s.NotEmpty(c.gives(0, "published published published published").Windows[1].Warnings)
+	s.NotContains(c.output(), "warning: window", "a call warns only of its own windows")
 
 	s.write("state.py", `
 import sys, torch, torchwick

@@ -81,7 +81,7 @@ func TestTheCacheIsSafeAndCanBePruned(t *testing.T) {
 	s.Empty(entries("ls"))
 }
 
-func TestAnArchiveWhosePythonIsNotOnTheNodes(t *testing.T) {
+func TestLongAnArchiveWhosePythonIsNotOnTheNodes(t *testing.T) {
 	s := sparkSandbox(t)
 	python := filepath.Join(s.venv("env"), "bin", "python")
 	s.NoError(os.Remove(python))
@@ -95,13 +95,11 @@ func TestAnArchiveWhosePythonIsNotOnTheNodes(t *testing.T) {
 	s.submit("--linux-binary /bin/sh train.py").exits(2).says("is not torchwick")
 }
 
-func TestAPackageUnderAPlainSparkSubmit(t *testing.T) {
-	s := clusterSandbox(t)
+// startPackage makes a package for two windows that have ended, and submits the later one, whose marker comes late. It
+// returns the first window's start, and the run's status once it has a checkpoint. The script then waits for the gate.
+func (s *sandbox) startPackage() (c *command, start time.Time, status api.Status) {
 	s.chainJob()
-	// Both windows have ended, and the later one's marker is still awaited.
-	start := time.Now().UTC().Truncate(time.Hour).Add(-2 * time.Hour)
-	first := start.Format("15")
-	second := start.Add(time.Hour).Format("15")
+	start = time.Now().UTC().Truncate(time.Hour).Add(-2 * time.Hour)
 	s.land(start.Format("dt=2006-01-02/hour=15"), "part-0", 10)
 	s.write("../conf/spark-defaults.conf", s.read(filepath.Join(s.top, "conf", "spark-defaults.conf"))+
 		"spark.dynamicAllocation.enabled true\nspark.speculation true\n"+
@@ -111,10 +109,9 @@ func TestAPackageUnderAPlainSparkSubmit(t *testing.T) {
 	plan := s.read(filepath.Join(s.top, "package", "torchwick-plan.json"))
 	s.Contains(plan, `"run":""`)
 
-	s.plan(second, `{"pause": true}`)
-	c := s.exec("../package/submit.sh", "--window", start.Add(time.Hour).Format(time.RFC3339))
+	s.plan(start.Add(time.Hour).Format("15"), `{"pause": true}`)
+	c = s.exec("../package/submit.sh", "--window", start.Add(time.Hour).Format(time.RFC3339))
 	c.await("state: RUNNING")
-	var status api.Status
 	c.until("the wait for the marker", func() bool {
 		time.Sleep(300 * time.Millisecond)
 		looked := s.start("status", "--json", "--name", "chain")
@@ -126,6 +123,23 @@ func TestAPackageUnderAPlainSparkSubmit(t *testing.T) {
 	s.land(start.Add(time.Hour).Format("dt=2006-01-02/hour=15"), "part-0", 10)
 	s.poll("a checkpoint", func() bool { return len(s.status().Checkpoints) > 0 })
 	s.noSecretIn(s.status())
+	return c, start, status
+}
+
+func TestAPackageUnderAPlainSparkSubmit(t *testing.T) {
+	s := clusterSandbox(t)
+	c, start, _ := s.startPackage()
+	s.open()
+	c.exits(0)
+	s.endedInYARN("SUCCEEDED")
+	s.Equal(start.Add(time.Hour).Format("15"), s.lineage("published"))
+}
+
+func TestLongAPackageSurvivesItsDriverAndRunsAgainInClientMode(t *testing.T) {
+	s := clusterSandbox(t)
+	c, start, status := s.startPackage()
+	first := start.Format("15")
+	second := start.Add(time.Hour).Format("15")
 	s.signal(s.ancestor(status.Driver.PID, "ApplicationMaster"), syscall.SIGKILL)
 	s.open()
 	c.exits(0)

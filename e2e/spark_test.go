@@ -124,26 +124,35 @@ func (s *sandbox) runsIndependentlyOnStandaloneSpark(job string) *command {
 	startDaemon("worker.Worker", "--cores 8 --memory 4g --work-dir", filepath.Join(s.top, "work"), master).
 		await("Successfully registered")
 
-	onStandalone := words("--master", master, "--conf spark.ui.enabled=false --set mode=independent")
-	c := s.submit(onStandalone, "--num-executors 2 --nproc-per-node 2", job).exits(0)
+	return s.runsIndependently("--master", master, "--conf spark.ui.enabled=false", job)
+}
+
+func (s *sandbox) runsIndependently(job ...any) *command {
+	c := s.submit("--set mode=independent --num-executors 2 --nproc-per-node 2", words(job...)).exits(0)
 	s.Equal(2, strings.Count(c.output(), "master localhost:"))
 	return c
 }
 
-func TestIndependentExecutorsOnStandaloneSpark(t *testing.T) {
+func TestIndependentExecutorsSaveOnceEach(t *testing.T) {
+	s := parallelSandbox(t)
+	s.open()
+	s.runsIndependently(withoutTorch, "idle.py").savedOnceOnEachExecutor()
+}
+
+func TestLongIndependentExecutorsOnStandaloneSpark(t *testing.T) {
 	s := sparkSandbox(t)
 	s.open()
-	s.runsIndependentlyOnStandaloneSpark(withoutTorch+" idle.py").
-		says("[executor 0 rank 1] start cold at 0 of 2 ranks", "[executor 1 rank 1] start cold at 0 of 2 ranks")
+	s.runsIndependentlyOnStandaloneSpark(withoutTorch + " idle.py").savedOnceOnEachExecutor()
+}
+
+func (c *command) savedOnceOnEachExecutor() {
+	s := c.s
+	c.says("[executor 0 rank 1] start cold at 0 of 2 ranks", "[executor 1 rank 1] start cold at 0 of 2 ranks")
 	for executor := range 2 {
-		// The agent may take the save before it hears that _SUCCESS was closed. That counts as a change, so a final
-		// checkpoint with the same files follows.
 		saved := s.checkpoints("--executor", strconv.Itoa(executor))
-		s.Contains([]int{1, 2}, len(saved))
-		for _, checkpoint := range saved {
-			s.Equal(executor, checkpoint.Group)
-			s.EqualValues(len("weights"), checkpoint.Bytes)
-		}
+		s.Len(saved, 1)
+		s.Equal(executor, saved[0].Group)
+		s.EqualValues(len("weights"), saved[0].Bytes)
 	}
 }
 

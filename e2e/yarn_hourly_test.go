@@ -35,6 +35,18 @@ torchwick.save = save_and_pause
 runpy.run_path("train_window.py", run_name="__main__")
 `
 
+// writeAllTables runs three programs in one JVM. Its arguments are their folders.
+const writeAllTables = `
+import runpy, sys
+clicks, types, partitioned = sys.argv[1:]
+for sys.argv in (
+    ["../ctr/generate.py", clicks, "--hours", "4", "--poison", "2"],
+    ["partition_by.py", "file://" + partitioned],
+    ["spark_writes.py", "file://" + types],
+):
+    runpy.run_path(sys.argv[0], run_name="__main__")
+`
+
 func TestThePipelineOnYARNSurvivesItsDriver(t *testing.T) {
 	s := clusterSandbox(t)
 	for _, name := range []string{"hourly.yaml", "generate.py", "train.py", "train_window.py"} {
@@ -42,7 +54,13 @@ func TestThePipelineOnYARNSurvivesItsDriver(t *testing.T) {
 	}
 	s.write("../ctr/pausing.py", pausingExample)
 	clicks := freshHDFS(t)
-	s.sparkSubmit("../ctr/generate.py", clicks, "--hours 4 --poison 2")
+	types := filepath.Join(s.top, "types")
+	partitioned := filepath.Join(s.top, "partitioned")
+	s.write("write_all.py", writeAllTables)
+	s.sparkSubmit("write_all.py", clicks, types, partitioned)
+	t.Run("the types of Spark", func(t *testing.T) { newSandbox(t).readsSparksTypes(types) })
+	t.Run("the first job of the manual", func(t *testing.T) { newSandbox(t).trainsTheManualsFirstJob(partitioned) })
+
 	hourly := words("hourly --json --to 2026-03-01T03 -f", filepath.Join(s.top, "ctr", "hourly.yaml"),
 		"--set script="+filepath.Join(s.top, "ctr", "pausing.py"), "--num-executors 2 --nproc-per-node 1",
 		"--set data.path="+clicks+"/dt={date}/hour={hour}")
@@ -76,27 +94,6 @@ func TestThePipelineOnYARNSurvivesItsDriver(t *testing.T) {
 		return s.read(filepath.Join(s.dir, "model", "state-00000.safetensors"))
 	}
 	s.True(published(s) == published(calm), "the weights differ")
-}
-
-func TestTablesThatSparkAndHiveWrite(t *testing.T) {
-	s := clusterSandbox(t)
-	warehouse := freshHDFS(t)
-	derby := "jdbc:derby:" + filepath.Join(s.top, "metastore") + ";create=true"
-	metastore := words("--conf spark.sql.warehouse.dir="+warehouse,
-		"--conf spark.hadoop.javax.jdo.option.ConnectionURL="+derby)
-	types := filepath.Join(s.top, "types")
-	partitioned := filepath.Join(s.top, "partitioned")
-	s.write("write_all.py", `
-import runpy, sys
-for script, folder in zip(["spark_writes.py", "partition_by.py"], sys.argv[1:]):
-    sys.argv = [script, "file://" + folder]
-    runpy.run_path(script)
-`)
-	s.sparkSubmit(metastore, "write_all.py", types, partitioned)
-
-	t.Run("the types of Spark", func(t *testing.T) { newSandbox(t).readsSparksTypes(types) })
-	t.Run("the first job of the manual", func(t *testing.T) { newSandbox(t).trainsTheManualsFirstJob(partitioned) })
-	s.trainsOnAQuery(warehouse, metastore)
 }
 
 func (s *sandbox) readsSparksTypes(table string) {
@@ -133,14 +130,41 @@ torchwick.report(auc=0.7)
 		says("has seen 2000 rows, and 2000 differ")
 }
 
-// trainsOnAQuery runs data.sql on YARN, over a Hive table. The run is interrupted in its second window.
-func (s *sandbox) trainsOnAQuery(warehouse string, metastore []string) {
+func TestAQueryOnYARN(t *testing.T) {
+	s := clusterSandbox(t)
+	s.land("dt=2026-03-01/hour=00", "part-0", 10)
+	s.land("dt=2026-03-01/hour=01", "part-0", 11)
+	table := freshHDFS(t)
+	s.copyToHDFS(filepath.Join(s.top, "clicks"), table)
+	s.trainsOnAQuery("parquet.`"+table+"`", table, nil)
+}
+
+func TestLongAQueryOfAHiveTableOnYARN(t *testing.T) {
+	s := clusterSandbox(t)
+	warehouse := freshHDFS(t)
+	derby := "jdbc:derby:" + filepath.Join(s.top, "metastore") + ";create=true"
+	metastore := words("--conf spark.sql.warehouse.dir="+warehouse,
+		"--conf spark.hadoop.javax.jdo.option.ConnectionURL="+derby)
+	s.write("hive.py", `
+from pyspark.sql import SparkSession
+spark = SparkSession.builder.enableHiveSupport().getOrCreate()
+spark.sql("CREATE TABLE clicks (id bigint) PARTITIONED BY (dt string, hour string) STORED AS ORC")
+for hour in range(2):
+    spark.sql(f"INSERT INTO clicks PARTITION (dt='2026-03-01', hour='0{hour}') SELECT id FROM range({10 + hour})")
+`)
+	s.sparkSubmit(metastore, "hive.py")
+	s.trainsOnAQuery("clicks", warehouse+"/clicks", metastore)
+}
+
+// trainsOnAQuery runs data.sql on YARN, over the table that has its files in the folder. The run is interrupted in its
+// second window.
+func (s *sandbox) trainsOnAQuery(table, folder string, metastore []string) {
 	s.write("job.yaml", `
 name: chain
 command: [python, chain.py, "{hour}"]
-data: {sql: "SELECT c.id FROM clicks c JOIN range(100) r ON c.id = r.id WHERE dt = '{date}' AND hour = '{hour}'
+data: {sql: "SELECT c.id FROM `+table+` c JOIN range(100) r ON c.id = r.id WHERE dt = '{date}' AND hour = '{hour}'
   AND length('${word}') = 7;"}
-hourly: {start: 2026-03-01T00, marker: "`+warehouse+`/clicks/dt={date}/hour={hour}", wait: 0}
+hourly: {start: 2026-03-01T00, marker: "`+folder+`/dt={date}/hour={hour}", wait: 0}
 `)
 	s.plan("01", `{"pause": true}`)
 	c := s.hourly(s.onYARN("cluster"), metastore, "--to @1").await("01 starts warm with 11 rows")
@@ -150,7 +174,7 @@ hourly: {start: 2026-03-01T00, marker: "`+warehouse+`/clicks/dt={date}/hour={hou
 	s.endedInYARN("KILLED")
 	s.open()
 
-	// The stand-in has no metastore, so it can train only on the result that was written.
+	// The stand-in runs no query, so it can train only on the result that was written.
 	restore := s.withStandIn()
 	s.hourly("--to @1 --master local").gives(0, "published published")
 	restore()

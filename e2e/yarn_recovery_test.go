@@ -28,22 +28,34 @@ func (s *sandbox) holdLifeline(agent int) (release func()) {
 	return release
 }
 
-func TestAGangOnYARNSurvivesPreemptionAndABadHost(t *testing.T) {
+func TestAGangOnYARNSurvivesPreemptionAndTheLossOfAnExecutor(t *testing.T) {
 	reserveCluster(t)
 	s := clusterSandbox(t)
-	c := s.submit(s.onYARN("cluster"), "--num-executors 2 --set recovery.heartbeat_timeout=20s", s.slowTraining())
+	c := s.submit(s.onYARN("cluster"), "--num-executors 2", s.slowTraining())
 	status := c.preempt(c.awaitTraining(0))
 	s.Equal(map[api.FailureKind]int{api.FailPreempted: 1}, status.Causes)
 	s.Zero(status.Restarts, "preemption costs nothing of the budget")
 
+	c.loseExecutor(status, 0, syscall.SIGKILL)
+	s.open()
+	c.exits(0).says("at no cost to the budget").resumedTogether(2, 2)
+	s.NotContains(c.output(), "Spark could not")
+}
+
+func TestLongAGangOnYARNSurvivesAFrozenExecutorAndABadHost(t *testing.T) {
+	reserveCluster(t)
+	s := clusterSandbox(t)
+	c := s.submit(s.onYARN("cluster"), "--num-executors 2 --set recovery.heartbeat_timeout=20s", s.slowTraining())
+	status := c.awaitTraining(0)
+
 	// With two hosts, one has lost an executor twice after three losses at the latest.
 	losses := map[string]int{}
 	badHost := ""
-	for badHost == "" {
+	for signal := syscall.SIGSTOP; badHost == ""; signal = syscall.SIGKILL {
 		onFailedHost := func(e api.ExecutorStatus) bool { return losses[e.Host] > 0 }
 		victim := max(0, slices.IndexFunc(status.Executors, onFailedHost))
 		host := status.Executors[victim].Host
-		status = c.loseExecutor(status, victim)
+		status = c.loseExecutor(status, victim, signal)
 		losses[host]++
 		if losses[host] == 2 {
 			badHost = host
@@ -51,10 +63,10 @@ func TestAGangOnYARNSurvivesPreemptionAndABadHost(t *testing.T) {
 		}
 	}
 	s.Equal(badHost, s.yarnAttempts(status.ApplicationID)[0].BlacklistedNodes)
-	s.Contains(status.Recovered[1].Message, "no heartbeat for 20s")
+	s.Contains(status.Recovered[0].Message, "no heartbeat for 20s")
 
 	s.open()
-	c.exits(0).says("at no cost to the budget", badHost+" has failed twice").resumedTogether(2, 1+status.Restarts)
+	c.exits(0).says(badHost+" has failed twice").resumedTogether(2, status.Restarts)
 	s.NotContains(c.output(), "Spark could not")
 }
 
@@ -71,18 +83,15 @@ func (c *command) preempt(status api.Status) api.Status {
 	return c.awaitTraining(0)
 }
 
-// loseExecutor freezes the whole container the first time, and later kills its JVM. It waits until the gang trains
+// loseExecutor freezes a whole container with SIGSTOP, or kills its JVM with SIGKILL. It waits until the gang trains
 // again, which must be with the other executor's agent as it was.
-func (c *command) loseExecutor(before api.Status, index int) api.Status {
+func (c *command) loseExecutor(before api.Status, index int, signal syscall.Signal) api.Status {
 	s := c.s
 	victim := before.Executors[index]
-	jvm := s.ancestor(victim.PID, executorJVM)
-	if before.Restarts == 0 {
-		for _, pid := range []int{jvm, victim.PID, victim.Ranks[0].PID} {
-			s.signal(pid, syscall.SIGSTOP)
-		}
-	} else {
-		s.signal(jvm, syscall.SIGKILL)
+	s.signal(s.ancestor(victim.PID, executorJVM), signal)
+	if signal == syscall.SIGSTOP {
+		s.signal(victim.PID, signal)
+		s.signal(victim.Ranks[0].PID, signal)
 	}
 	after := c.awaitTraining(before.Restarts + 1)
 	loss := after.Recovered[len(after.Recovered)-1]
@@ -92,7 +101,7 @@ func (c *command) loseExecutor(before api.Status, index int) api.Status {
 	return after
 }
 
-func TestYARNsMemoryKillNamesTheSetting(t *testing.T) {
+func TestLongYARNsMemoryKillNamesTheSetting(t *testing.T) {
 	s := clusterSandbox(t)
 	s.write("hog.py", `
 import os, sys, time

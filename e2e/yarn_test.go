@@ -71,6 +71,8 @@ func TestARaiseOnYARNsGPUsFailsTheApplicationOnce(t *testing.T) {
 	s.write("show_and_train.py", `
 import os, runpy
 os.system("sh show.sh")
+assert "/appcache/" in os.environ["HOME"], "YARN's /home/ is no home"
+os.makedirs(os.path.expanduser("~/.cache/torch"), exist_ok=True)
 runpy.run_path("train.py", run_name="__main__")
 `)
 	c := s.submit(s.withDevicesOnYARN("gpus"), "--max-restarts 0 show_and_train.py --fault raise:1:end")
@@ -147,7 +149,7 @@ while loaded or step < 3:
 	s.run("checkpoints", "verify")
 }
 
-func TestTheDoctorOnYARN(t *testing.T) {
+func TestLongTheDoctorOnYARN(t *testing.T) {
 	reserveCluster(t)
 	s := clusterSandbox(t)
 	report := s.doctor(0, "--cluster --num-executors 2", example(), s.onYARN("cluster"), "--executor-memory 2g")

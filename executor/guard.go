@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"syscall"
 
 	"torchwick/executor/proc"
@@ -28,7 +29,7 @@ func Guard(ctx context.Context, input io.Reader, agent *exec.Cmd) error {
 	if err != nil {
 		return err
 	}
-	task.TempDir, err = os.MkdirTemp("", "torchwick-")
+	task.TempDir, err = makeTempDir(task.Scratch)
 	if err != nil {
 		return err
 	}
@@ -44,4 +45,16 @@ func Guard(ctx context.Context, input io.Reader, agent *exec.Cmd) error {
 	}
 	defer context.AfterFunc(ctx, func() { _ = agent.Process.Kill() })()
 	return errors.Join(json.NewEncoder(lifeline).Encode(task), agent.Wait())
+}
+
+// makeTempDir makes a folder in TMPDIR, or else in scratch: a container may inherit a TMPDIR that it does not have.
+func makeTempDir(scratch string) (string, error) {
+	dir, err := os.MkdirTemp("", "torchwick-")
+	if err != nil {
+		dir, err = os.MkdirTemp(scratch, "torchwick-")
+	}
+	if err != nil {
+		return "", err
+	}
+	return filepath.Abs(dir)
 }

@@ -23,6 +23,12 @@ func Run(ctx context.Context, input io.Reader) error {
 	if err != nil {
 		return err
 	}
+	temp, release, err := proc.ShortPath(task.TempDir)
+	if err != nil {
+		return err
+	}
+	defer release()
+	folders := agent.Folders{Scratch: task.Scratch, Work: task.WorkDir, Temp: temp, SharedMemory: task.sharedMemory()}
 	sparkExecutor, host := sparkIdentity()
 	return agent.Run(ctx, agent.Options{
 		ID:            task.AgentID,
@@ -30,7 +36,7 @@ func Run(ctx context.Context, input io.Reader) error {
 		SparkExecutor: sparkExecutor,
 		Bundle:        task.Bundle,
 		GivenDevices:  task.Given,
-		Folders:       task.folders(),
+		Folders:       folders,
 		Driver:        client.NewAgent(task.Credentials, task.AgentID),
 		Reaper:        reaper,
 	})

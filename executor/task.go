@@ -13,11 +13,11 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"torchwick/bridge/job"
 	"torchwick/bridge/protocol"
-	"torchwick/executor/agent"
 	"torchwick/executor/proc"
 )
 
@@ -32,7 +32,7 @@ type Task struct {
 	// Scratch is the folder in which Spark puts the application's files.
 	Scratch string `json:"scratch"`
 
-	// Guard makes these two folders. TempDir is outside Scratch because the paths of sockets in it must be short.
+	// Guard makes these two folders: WorkDir in Scratch, and TempDir where the container keeps temporary files.
 	WorkDir string `json:"work_dir,omitempty"`
 	TempDir string `json:"temp_dir,omitempty"`
 }
@@ -58,16 +58,14 @@ func receiveTask(ctx context.Context, input io.Reader) (context.Context, Task, e
 	return ctx, task, nil
 }
 
-func (t *Task) folders() agent.Folders {
-	return agent.Folders{Scratch: t.Scratch, Work: t.WorkDir, Temp: t.TempDir}
-}
+func (t *Task) sharedMemory() string { return "/dev/shm/" + filepath.Base(t.TempDir) }
 
 // cleanUp kills every process below this one, and removes the task's folders.
 func (t *Task) cleanUp() {
 	proc.Sweep(0, nil)
 	dirs := []string{t.WorkDir, t.TempDir}
 	if t.TempDir != "" {
-		dirs = append(dirs, t.folders().SharedMemory())
+		dirs = append(dirs, t.sharedMemory())
 	}
 	for _, dir := range dirs {
 		err := proc.RemoveTree(dir)

@@ -25,6 +25,8 @@ type WindowStatus struct {
 	Passes []measure.Pass `json:"passes,omitempty"`
 	// Run is the run that has decided the window.
 	Run string `json:"run,omitempty"`
+	// Replayed is true, within `hourly`, if the window was finished before the call came to it.
+	Replayed bool `json:"-"`
 	// Checkpoint is its model, which started from Parent and was published as Version.
 	Checkpoint string          `json:"checkpoint,omitempty"`
 	Parent     string          `json:"parent,omitempty"`

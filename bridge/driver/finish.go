@@ -45,14 +45,21 @@ func (f *finisher) finish(ctx context.Context) (api.Status, error) {
 		f.log.notef("retention has not finished, so some older checkpoints stay in the store")
 	}
 	storeErr := f.storeResult(ctx, timeout)
-	if storeErr == nil {
-		within(cleanupTimeout, func() { f.cleanUp(ctx) })
-	}
 	status, err = f.board.current()
 	if err != nil {
 		return status, context.Cause(ctx)
 	}
-	return f.announce(ctx, status, storeErr), nil
+	status = withStoreError(status, storeErr)
+	err = webhook.Ended(ctx, f.plan, status)
+	if err != nil {
+		f.log.notef("%v", err)
+	}
+	if storeErr == nil {
+		within(cleanupTimeout, func() { f.cleanUp(ctx) })
+		f.applyRetention(ctx, status)
+	}
+	f.announce(status, storeErr == nil)
+	return status, nil
 }
 
 // storeResult returns soon after the timeout, even if a call of the store does not.
@@ -73,24 +80,27 @@ func (f *finisher) storeResult(ctx context.Context, timeout time.Duration) error
 	}
 }
 
-// cleanUp releases the run's pins and its staging folder. The result is stored, and stands whatever happens here.
+// cleanUp stores what was logged after the result, and releases the run's pins and its staging folder. The result
+// stands whatever happens here.
 func (f *finisher) cleanUp(ctx context.Context) {
+	err := f.log.flush(ctx)
+	if err != nil {
+		slog.Debug("the last lines of the log reach only those who follow the run", "error", err)
+	}
 	checkpoint.UnpinAll(ctx, f.fence, f.plan)
-	err := f.fence.Seal(ctx)
+	err = f.fence.Seal(ctx)
 	if err != nil {
 		slog.Warn("the run's staging folder stays in the store, which does not change its result", "error", err)
 	}
 }
 
-// announce shows the result, and waits a moment for whoever follows the run to fetch it.
-func (f *finisher) announce(ctx context.Context, status api.Status, storeErr error) api.Status {
-	linger := 200 * time.Millisecond
-	if storeErr != nil {
-		// The store does not have the result, so a follower can only get it from this driver.
-		linger = 5 * time.Second
-		status.StoreError = storeErr.Error()
+// withStoreError turns a success that could not be stored into a failure.
+func withStoreError(status api.Status, storeErr error) api.Status {
+	if storeErr == nil {
+		return status
 	}
-	if storeErr != nil && status.State == api.Succeeded {
+	status.StoreError = storeErr.Error()
+	if status.State == api.Succeeded {
 		status.State = api.Failed
 		status.Failure = &api.Failure{
 			Kind:    api.FailStore,
@@ -98,17 +108,19 @@ func (f *finisher) announce(ctx context.Context, status api.Status, storeErr err
 			Remedy:  "Check the store. The checkpoints that were committed are whole.",
 		}
 	}
-	err := webhook.Ended(ctx, f.plan, status)
-	if err != nil {
-		f.log.notef("%v", err)
-	}
-	if storeErr == nil {
-		f.applyRetention(ctx, status)
+	return status
+}
+
+// announce shows the result, and waits a moment for whoever follows the run to fetch it.
+func (f *finisher) announce(status api.Status, isStored bool) {
+	linger := 200 * time.Millisecond
+	if !isStored {
+		// A follower can only get the result from this driver.
+		linger = 5 * time.Second
 	}
 	f.board.setFinal(status)
 	f.log.close()
 	f.board.awaitFetch(linger)
-	return status
 }
 
 // applyRetention comes last, when the result is stored and the run's pins are released. Its note reaches those who

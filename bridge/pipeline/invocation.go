@@ -156,6 +156,7 @@ func (c Invocation) replay(ctx context.Context, windows []job.Window, status *ap
 		}
 		current := result.CurrentStatus(head)
 		c.Notef("%s; finished by run %s", current, result.Run)
+		current.Replayed = true
 		replayed = append(replayed, current)
 		if status.Driver == nil && result.Model != nil {
 			status.Run = result.Run

@@ -59,6 +59,9 @@ func printWindows(w io.Writer, windows []api.WindowStatus) {
 	}
 	// The last window's warnings are still on the screen.
 	for _, window := range windows[:len(windows)-1] {
+		if window.Replayed {
+			continue // The call that finished it has warned.
+		}
 		for _, warning := range window.Warnings {
 			fmt.Fprintf(w, "torchwick: warning: window %s: %s\n", window.ID(), warning)
 		}

@@ -11,12 +11,12 @@ type Folders struct {
 	Scratch string
 	// Work and Temp are the agent's own. Temp has a short path, as sockets need.
 	Work, Temp string
+	// SharedMemory is the folder for MPI's shared memory.
+	SharedMemory string
 }
 
-// SharedMemory is the folder for MPI's shared memory.
-func (f Folders) SharedMemory() string { return "/dev/shm/" + filepath.Base(f.Temp) }
-
 func (f Folders) code() string   { return filepath.Join(f.Work, "code") }
+func (f Folders) home() string   { return filepath.Join(f.Work, "home") }
 func (f Folders) launch() string { return filepath.Join(f.Work, "launch") }
 func (f Folders) spool() string  { return filepath.Join(f.Work, "spool") }
 func (f Folders) parent() string { return filepath.Join(f.Work, "parent") }

@@ -13,6 +13,7 @@ import (
 	"torchwick/bridge/codebundle"
 	"torchwick/bridge/protocol"
 	"torchwick/bridge/wait"
+	"torchwick/executor/account"
 	"torchwick/executor/device"
 	"torchwick/executor/launch"
 	"torchwick/executor/mpi"
@@ -58,6 +59,10 @@ func (s *setup) run(ctx context.Context) (*environment, error) {
 	if err != nil {
 		return nil, err
 	}
+	user, err := account.Env(ctx, folders.home(), s.runTool)
+	if err != nil {
+		return nil, err
+	}
 	env := &environment{devices: s.devices.Load(), notifier: saves.NewNotifier(folders.checkpoint())}
 	env.launcher, err = launch.New(launch.Config{
 		Work:          work,
@@ -70,6 +75,7 @@ func (s *setup) run(ctx context.Context) (*environment, error) {
 		ParentDir:     folders.parent(),
 		TempDir:       folders.Temp,
 		Devices:       env.devices,
+		Account:       user,
 	}, s.options.Reaper, s.log)
 	if err != nil {
 		return nil, err
@@ -104,6 +110,13 @@ func (s *setup) installCode() error {
 	return nil
 }
 
+// runTool runs one of the host's tools, in the container's own environment.
+func (s *setup) runTool(ctx context.Context, argv ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, device.ToolTimeout)
+	defer cancel()
+	return s.options.Reaper.Output(ctx, os.Environ(), argv...)
+}
+
 func (s *setup) acquireDevices(ctx context.Context) error {
 	work := s.config.Work
 	if work.Devices == 0 {
@@ -114,11 +127,7 @@ func (s *setup) acquireDevices(ctx context.Context) error {
 		Count: work.Devices,
 		Ranks: work.Ranks,
 		Given: s.options.GivenDevices[work.Device],
-		Run: func(ctx context.Context, argv ...string) (string, error) {
-			ctx, cancel := context.WithTimeout(ctx, device.ToolTimeout)
-			defer cancel()
-			return s.options.Reaper.Output(ctx, os.Environ(), argv...)
-		},
+		Run:   s.runTool,
 	})
 	if err != nil {
 		return err

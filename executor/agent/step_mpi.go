@@ -44,7 +44,7 @@ func (m *mpiStep) run(ctx context.Context, assignment protocol.Assignment) error
 		Address:      m.spec.Network.Address.String(),
 		InfiniBand:   hasInfiniBand(),
 		Dir:          m.folders.mpi(m.attempt.number),
-		SharedMemory: m.folders.SharedMemory(),
+		SharedMemory: m.folders.SharedMemory,
 		Spawn:        m.env.launcher.Spawn,
 		Print:        func(line []byte) { m.attempt.log.Add(api.NoIndex, api.Crash, line) },
 		OnDaemons: func(daemons []string) {

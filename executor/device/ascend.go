@@ -40,7 +40,7 @@ func listAscend(ctx context.Context, run Runner) (found cardList, err error) {
 			return cardList{}, unreadable("npu-smi", lines[i]+lines[i+1], nil)
 		}
 		// The runtime numbers the chips that it can see from 0, on a bare node as in a container.
-		c := card{token: strconv.Itoa(len(found.cards)), serial: strings.ToLower(second[3]), Device: api.Device{
+		c := card{token: strconv.Itoa(len(found.cards)), Device: api.Device{
 			Kind:          job.NPU,
 			ID:            first[1],
 			Name:          first[2],
@@ -49,6 +49,12 @@ func listAscend(ctx context.Context, run Runner) (found cardList, err error) {
 			MemoryUsedMiB: reading(second[5]),
 			MemoryMiB:     reading(second[6]),
 		}}
+		c.board = first[1]
+		c.busID = strings.ToLower(second[3])
+		c.serial = c.busID
+		if second[1] != "0" {
+			c.serial += "/" + second[1]
+		}
 		if second[2] != "" {
 			c.ID = second[2]
 		}
@@ -68,18 +74,37 @@ func listAscend(ctx context.Context, run Runner) (found cardList, err error) {
 	return found, nil
 }
 
-// ring is the group of four that a card is in.
-func (c card) ring() int {
+// firstGeneration matches the chips whose servers link them in two rings of four. A plain 910B is one of them. From the
+// 910B1 on, each chip has a link to all of its eight.
+var firstGeneration = regexp.MustCompile(`^(?:Ascend)?910(?:Pro|Premium)?[AB]$`)
+
+func (c card) isInRing() bool { return firstGeneration.MatchString(c.Name) }
+
+// group numbers the sets of chips that are linked directly.
+func (c card) group() int {
 	id, _ := strconv.Atoi(c.ID)
-	return id / 4
+	if c.isInRing() {
+		return id / 4
+	}
+	return id / 8
+}
+
+func ascendDistance(a, b card) int {
+	switch {
+	case a.board == b.board:
+		return 0
+	case a.group() == b.group():
+		return 1
+	}
+	return 10
 }
 
 func locateAscend(_ context.Context, _ Runner, cards []card) (distance, error) {
 	for i, c := range cards {
-		list, _ := os.ReadFile("/sys/bus/pci/devices/" + c.serial + "/local_cpulist")
+		list, _ := os.ReadFile("/sys/bus/pci/devices/" + c.busID + "/local_cpulist")
 		cards[i].near = parseCPUs(string(list))
 	}
-	return func(a, b card) int { return max(a.ring()-b.ring(), b.ring()-a.ring()) }, nil
+	return ascendDistance, nil
 }
 
 // arrangeAscend puts the cards in the rising order that the runtime insists on, and finds their addresses.
@@ -87,8 +112,9 @@ func (s *Set) arrangeAscend(ctx context.Context) {
 	slices.SortFunc(s.cards, func(a, b card) int {
 		return strings.Compare(fmt.Sprintf("%9s", a.token), fmt.Sprintf("%9s", b.token))
 	})
-	if len(s.cards)%8 != 0 && s.cards[0].ring() != s.cards[len(s.cards)-1].ring() {
-		s.warnf("its NPUs are neither all eight nor within cards 0-3 or 4-7, which HCCL refuses on an Atlas 800")
+	first := s.cards[0]
+	if first.isInRing() && len(s.cards)%8 != 0 && first.group() != s.cards[len(s.cards)-1].group() {
+		s.warnf("its NPUs are neither all eight nor within cards 0-3 or 4-7, which HCCL refuses on the %s", first.Name)
 	}
 	configured, _ := os.ReadFile("/etc/hccn.conf")
 	for i, c := range s.cards {

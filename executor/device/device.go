@@ -23,6 +23,8 @@ type card struct {
 	api.Device
 	// token names it in the visible-devices variable, and serial on the whole host.
 	token, serial string
+	// busID and board say where an Ascend chip is. The chips of one board may share a bus id.
+	busID, board string
 	// near lists the CPUs that are closest to it.
 	near []int
 }

@@ -3,7 +3,10 @@ package device
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -97,6 +100,51 @@ func TestCardsWithTwoChips(t *testing.T) {
 	require.Equal(t, "its health is Critical", found.cards[1].Problem)
 	const configured = "address_40=192.0.2.40\r\naddress_4=192.0.2.4\r\n"
 	require.Equal(t, "192.0.2.4", npuAddress("4", "Get ipconf failed", configured))
+}
+
+// npuListing is what npu-smi prints for so many cards of so many chips. The bus ids are this process's own, since the
+// claims on them hold for the whole host.
+func npuListing(name string, cards, chips int) (listing string) {
+	for id := range cards * chips {
+		listing += fmt.Sprintf("| %d  %s | OK | NA  45  0 / 0 |\n", id/chips, name)
+		const second = "| %d  %d | %04X:%02X:00.0 | 0  %d / 44280 |\n"
+		listing += fmt.Sprintf(second, id%chips, id, os.Getpid()%0x10000, id/chips, 1000+id)
+	}
+	return listing
+}
+
+func acquireNPUs(t *testing.T, listing string, count int, given ...string) *Set {
+	set, err := Acquire(t.Context(), Request{Kind: job.NPU, Count: count, Given: given, Run: printing(listing)})
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		for _, claim := range set.Claims {
+			require.NoError(t, claim.Close())
+		}
+	})
+	return set
+}
+
+func TestChipsThatShareABusIDAreDevicesOfTheirOwn(t *testing.T) {
+	listing := npuListing("310P3", 3, 2)
+	require.Equal(t, "0", acquireNPUs(t, listing, 1).Env()["ASCEND_VISIBLE_DEVICES"])
+	pair := acquireNPUs(t, listing, 2)
+	require.Equal(t, "2,3", pair.Env()["ASCEND_VISIBLE_DEVICES"], "the chips of one card are the closest")
+	require.Equal(t, "1,4,5", acquireNPUs(t, listing, 3).Env()["ASCEND_VISIBLE_DEVICES"])
+
+	require.NoError(t, pair.Check(t.Context()))
+	require.EqualValues(t, 1003, *pair.Devices()[1].MemoryUsedMiB)
+	pair.request.Run = printing(strings.Replace(listing, "OK | NA  45  0 / 0 |\n| 1  3", "Alarm | NA 45 |\n| 1  3", 1))
+	require.ErrorContains(t, pair.Check(t.Context()), "npu 3 is bad")
+}
+
+func TestOnlyTheFirstGenerationHasRingsOfFour(t *testing.T) {
+	for name, hasRings := range map[string]bool{
+		"910A": true, "910B": true, "910ProB": true, "910PremiumA": true,
+		"910B1": false, "910B2C": false, "910B4-1": false, "Ascend910": false, "310P3": false,
+	} {
+		warnings := strings.Join(acquireNPUs(t, npuListing(name, 8, 1), 2, "3", "4").Warnings, "\n")
+		require.Equal(t, hasRings, strings.Contains(warnings, "0-3 or 4-7"), name)
+	}
 }
 
 func FuzzToolOutput(f *testing.F) {

@@ -26,6 +26,7 @@ func baseEnv(c Config) map[string]string {
 			env[name] = value
 		}
 	}
+	maps.Copy(env, c.Account)
 	threads := strconv.Itoa(c.Work.Threads)
 	for _, name := range []string{"MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"} {
 		delete(env, name) // Each would override OMP_NUM_THREADS.

@@ -40,6 +40,8 @@ type Config struct {
 	// Dir takes the launcher's own files.
 	Dir, CodeDir, CheckpointDir, ParentDir, TempDir string
 	Devices                                         *device.Set
+	// Account has the variables that name the ranks' user and home.
+	Account map[string]string
 }
 
 // Launcher starts this executor's ranks, attempt after attempt.

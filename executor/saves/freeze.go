@@ -212,7 +212,8 @@ func (f *freezer) copyFile(name string, moved *atomic.Int64) (err error) {
 	}
 	now := entryOf(info)
 	then := f.listing[name]
-	if now.inode != then.inode || now.size != then.size || now.modified != then.modified {
+	// An empty file, such as a marker, is the same whenever it was touched.
+	if now.inode != then.inode || now.size != then.size || now.size > 0 && now.modified != then.modified {
 		return errChanged
 	}
 	return nil

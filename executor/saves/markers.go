@@ -1,6 +1,7 @@
 package saves
 
 import (
+	"maps"
 	"path"
 	"strings"
 
@@ -36,6 +37,28 @@ func (l listing) endsWithSuccess() bool {
 		}
 	}
 	return false
+}
+
+// hasNewerSuccess reports whether a _SUCCESS is new, or has another time of writing than in earlier. A new mode or
+// owner does not count.
+func (l listing) hasNewerSuccess(earlier listing) bool {
+	for name, e := range l {
+		if path.Base(name) == successMarker && e.content() != earlier[name].content() {
+			return true
+		}
+	}
+	return false
+}
+
+func (l listing) withoutSuccessTimes() listing {
+	timeless := maps.Clone(l)
+	for name, e := range l {
+		if path.Base(name) == successMarker {
+			e.modified = 0
+			timeless[name] = e.content()
+		}
+	}
+	return timeless
 }
 
 // closingMarker names the marker that a restored folder's last save ended with, or is empty.

@@ -12,7 +12,7 @@ import (
 )
 
 const changes = unix.IN_MODIFY | unix.IN_CLOSE_WRITE | unix.IN_CREATE | unix.IN_DELETE |
-	unix.IN_MOVED_FROM | unix.IN_MOVED_TO
+	unix.IN_MOVED_FROM | unix.IN_MOVED_TO | unix.IN_ATTRIB
 
 // Notifier is one inotify queue. The kernel queues an event before the write returns, and the
 // ranks look at the same queue, so none can step past a save unnoticed. It is kept from attempt to
@@ -59,28 +59,62 @@ func (n *Notifier) await(limit time.Duration) bool {
 	return ready > 0
 }
 
+// write is a kind of event that gives a file bytes, a name or a new time.
+type write int
+
+const (
+	noWrite write = iota
+	// dataWrite is any write to a file that is no _SUCCESS.
+	dataWrite
+	// markerBegun creates or fills a _SUCCESS, markerEnded closes it or moves it into place, and markerTouched only
+	// changes its times or its mode.
+	markerBegun
+	markerEnded
+	markerTouched
+)
+
 // activity sums up the events that were in the queue.
 type activity struct {
-	// changed is true for any event inside the folder, and wrote for one that gave a file bytes or a name.
-	changed, wrote bool
-	// lastWasData is true if the last file that was written is no _SUCCESS.
-	lastWasData bool
+	// changed is true for any event inside the folder but a touch, and changedContent for one that did more than to
+	// close a _SUCCESS.
+	changed, changedContent bool
+	// last is the last write, and lastBeforeTouch the last that was no touch.
+	last, lastBeforeTouch write
 }
 
 // drain takes the queued events.
 func (n *Notifier) drain() (seen activity) {
 	n.read(func(watch int, mask uint32, name string) {
-		if watch == n.parent || mask&unix.IN_IGNORED != 0 {
-			return
-		}
-		seen.changed = true
-		// Deleting an older save after the marker leaves the new one whole.
-		if mask&(unix.IN_DELETE|unix.IN_ISDIR) == 0 {
-			seen.wrote = true
-			seen.lastWasData = name != successMarker
+		if watch != n.parent && mask&unix.IN_IGNORED == 0 {
+			seen.add(mask, name)
 		}
 	})
 	return seen
+}
+
+func (a *activity) add(mask uint32, name string) {
+	isMarker := name == successMarker
+	if mask&unix.IN_ATTRIB != 0 {
+		// Whether it has changed anything shows in the listing.
+		if isMarker {
+			a.last = markerTouched
+		}
+		return
+	}
+	a.changed = true
+	a.changedContent = a.changedContent || !isMarker || mask&unix.IN_CLOSE_WRITE == 0
+	switch {
+	case mask&(unix.IN_DELETE|unix.IN_ISDIR) != 0:
+		// Deleting an older save after the marker leaves the new one whole.
+		return
+	case !isMarker:
+		a.last = dataWrite
+	case mask&(unix.IN_CREATE|unix.IN_MODIFY) != 0:
+		a.last = markerBegun
+	default:
+		a.last = markerEnded
+	}
+	a.lastBeforeTouch = a.last
 }
 
 func (n *Notifier) read(each func(watch int, mask uint32, name string)) {

@@ -1,7 +1,9 @@
 package saves
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"time"
 )
 
@@ -24,10 +26,12 @@ type progress struct {
 	taken listing
 	// underWay is true if a file has been written since that snapshot. The first such write came after the step
 	// firstStep, at the time since.
-	underWay    bool
-	firstStep   int64
-	since       time.Time
-	lastWasData bool
+	underWay  bool
+	firstStep int64
+	since     time.Time
+	lastWrite write
+	// markerUnfinished is true if the last snapshot was taken for a _SUCCESS whose writer had only created it.
+	markerUnfinished bool
 	// inBackground is true once the save is known not to be the stepping threads' work.
 	inBackground bool
 	awaitsWriter bool
@@ -44,14 +48,22 @@ type progress struct {
 	markerStep int64
 }
 
+// noteLastWrite takes a touch of _SUCCESS for a write. Python's touch does not open a file that exists, and the shell's
+// cannot while a snapshot has a lease on it.
+func (w *Watcher) noteLastWrite(seen activity) {
+	p := &w.progress
+	p.lastWrite = cmp.Or(seen.lastBeforeTouch, p.lastWrite)
+	if seen.last == markerTouched && w.current.hasNewerSuccess(p.taken) {
+		p.lastWrite = markerTouched
+	}
+}
+
 func (w *Watcher) noteProgress(before listing, seen activity) {
 	p := &w.progress
 	written := w.current.since(before)
-	if seen.wrote {
-		p.lastWasData = seen.lastWasData
-	}
+	wrote := seen.lastBeforeTouch != noWrite
 	// A new empty folder or a deletion may be how a save begins, and is none by itself.
-	if !p.underWay && (seen.wrote || len(written) > 0) {
+	if !p.underWay && (wrote || len(written) > 0) {
 		p.underWay = true
 		p.firstStep = w.savedAfter
 		p.since = time.Now()
@@ -69,6 +81,14 @@ func (w *Watcher) noteProgress(before listing, seen activity) {
 		p.marker = removed
 		p.markerStep = -1
 	}
+}
+
+// finishesMarker reports whether all that has happened is that the writer of the last snapshot's _SUCCESS is done with
+// it. The kernel shows a new file before its creator has it open, so the snapshot can come before the close.
+func (w *Watcher) finishesMarker(before listing, seen activity) bool {
+	p := &w.progress
+	return p.markerUnfinished && !p.underWay && !seen.changedContent &&
+		maps.Equal(before.withoutSuccessTimes(), w.current.withoutSuccessTimes())
 }
 
 // newBytes is what the save under way has written, less what it has only renamed or linked.
@@ -94,7 +114,7 @@ func (w *Watcher) checkBackground() int64 {
 }
 
 func (w *Watcher) isMarked() bool {
-	return !w.progress.lastWasData && w.own().since(w.progress.taken).endsWithSuccess()
+	return w.progress.lastWrite != dataWrite && w.own().since(w.progress.taken).endsWithSuccess()
 }
 
 // isOver reports whether the save under way is complete. If it waits for more than a step, heldUpBy says for what.

@@ -62,7 +62,10 @@ func (w *Watcher) take() {
 	}
 	taken.position = w.position
 	if w.copy(taken) {
+		// In a folder that is not watched yet, the marker's creation shows only in the listing.
+		isUnfinished := taken.Marked && (p.lastWrite == markerBegun || p.lastWrite == noWrite)
 		*p = progress{taken: own, warned: p.warned, marker: p.marker, markerStep: p.markerStep}
+		p.markerUnfinished = isUnfinished
 		w.position.isNew = false
 		w.writers.reset()
 	}

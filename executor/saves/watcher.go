@@ -152,7 +152,14 @@ func (w *Watcher) refresh() {
 	}
 	before := w.current
 	w.list()
+	w.noteLastWrite(seen)
 	if !seen.changed && maps.Equal(before, w.current) {
+		return
+	}
+	if w.finishesMarker(before, seen) {
+		w.progress.markerUnfinished = false
+		w.progress.lastWrite = noWrite
+		w.progress.taken = w.own()
 		return
 	}
 	w.version++

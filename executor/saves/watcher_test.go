@@ -2,6 +2,7 @@ package saves
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -245,6 +247,54 @@ func TestAMarkerEndsASaveOnlyIfItIsNewAndLast(t *testing.T) {
 	f.watcher.mu.Unlock()
 	f.watcher.Close()
 	f.Empty(f.snapshots())
+}
+
+// touch gives a file a new time without opening it.
+func (f *fixture) touch(name string) {
+	// File times are coarse.
+	time.Sleep(2 * clockSlack)
+	f.NoError(unix.Utimes(filepath.Join(f.dir, name), nil))
+}
+
+func TestTheSecondWriterOfAFileEndsTheSaveByTouchingTheMarker(t *testing.T) {
+	f := newFixture(t, true)
+	second, err := os.Create(filepath.Join(f.dir, "model"))
+	f.NoError(err)
+	f.write("model", "first")
+	f.write("_SUCCESS", "")
+	f.Empty(f.snapshots())
+	_, err = second.WriteString("second")
+	f.NoError(errors.Join(err, second.Close()))
+	f.Empty(f.snapshots())
+	f.touch("_SUCCESS")
+	f.Equal([]files{{"model": "second", "_SUCCESS": ""}}, f.snapshots())
+
+	f.write("model", "half of the next")
+	time.Sleep(2 * clockSlack)
+	f.NoError(os.Chmod(filepath.Join(f.dir, "_SUCCESS"), 0o644))
+	f.Len(f.snapshots(), 1, "a new mode is no new marker")
+}
+
+func TestAMarkerThatIsClosedAfterItsSnapshotIsNoFurtherSave(t *testing.T) {
+	for name, finish := range map[string]func(*fixture){
+		"closed": func(f *fixture) {
+			marker, err := os.OpenFile(filepath.Join(f.dir, "_SUCCESS"), os.O_WRONLY, 0)
+			f.NoError(err)
+			f.NoError(marker.Close())
+		},
+		"touched": func(f *fixture) { f.touch("_SUCCESS") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t, true)
+			f.write("model", "1")
+			// This is the first half of an open that creates the file.
+			f.NoError(unix.Mknod(filepath.Join(f.dir, "_SUCCESS"), unix.S_IFREG|0o600, 0))
+			f.Len(f.snapshots(), 1)
+			finish(f)
+			f.NoError(f.finish())
+			f.Len(f.taken, 1)
+		})
+	}
 }
 
 func TestAMarkerThatHasBeenShownIsWaitedFor(t *testing.T) {

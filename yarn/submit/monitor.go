@@ -72,11 +72,12 @@ func (m *monitor) follow(ctx context.Context) api.Status {
 		s.sayf("%v", err)
 	}
 	m.stopApplication(ctx, status)
-	if status.State.Ended() {
+	if !status.State.Ended() {
+		status = m.end(ctx, cmp.Or(m.state, api.Failed), m.failure)
+	} else if status.State != api.Failed || status.StoreError != "" {
 		return status
 	}
-	status = m.end(ctx, cmp.Or(m.state, api.Failed), m.failure)
-	// The driver may have written more of the log in its last moment.
+	// The driver may have written more of the log in its last moment, as when the webhook did not hear of the failure.
 	reading, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	follower.Continue = func(api.Status, error) bool { return false }

@@ -20,8 +20,6 @@ if rank == 1 and "stubborn" in sys.argv:
 inherited = [save for save in folder.glob("save-*") if save != own_save]
 print(f"start {os.environ['TORCHWICK_START']} at {len(inherited)} of {os.environ['WORLD_SIZE']} ranks")
 if rank == 0:
-    # Only a new _SUCCESS ends a save, and the one that was restored is not new.
-    (folder / "_SUCCESS").unlink(missing_ok=True)
     own_save.write_text("weights")
     (folder / "_SUCCESS").touch()
 while not Path(os.environ["E2E_SANDBOX"], "gate").exists():

@@ -1,10 +1,10 @@
-"""Writes what Spark writes: each codec and both list layouts in one folder, and a partitioned table of ORC."""
+"""Writes what Spark writes: each codec and both list layouts in one folder."""
 
 import sys
 
 from pyspark.sql import SparkSession
 
-spark = SparkSession.builder.enableHiveSupport().config("spark.sql.session.timeZone", "UTC").getOrCreate()
+spark = SparkSession.builder.config("spark.sql.session.timeZone", "UTC").getOrCreate()
 columns = [
     "id",
     "array(id, id + 1) AS tags",
@@ -18,7 +18,3 @@ for number, codec in enumerate(["snappy", "zstd", "gzip"]):
     spark.conf.set("spark.sql.parquet.outputTimestampType", "INT96" if number else "TIMESTAMP_MICROS")
     rows = spark.range(number, number + 1).selectExpr(*columns, f"{number} AS bucket")
     rows.write.mode("append").partitionBy("country", "bucket").parquet(sys.argv[1], compression=codec)
-
-spark.sql("CREATE TABLE clicks (id bigint) PARTITIONED BY (dt string, hour string) STORED AS ORC")
-for hour in range(2):
-    spark.sql(f"INSERT INTO clicks PARTITION (dt='2026-03-01', hour='0{hour}') SELECT id FROM range({10 + hour})")
