@@ -45,7 +45,7 @@ func TestCommitProtocolInHDFS(t *testing.T) {
 func TestConformanceOfHadoopsOwnClient(t *testing.T) {
 	sharedCluster(t)
 	location := openHDFS(t).Location()
-	spark, err := yarn.FindInstallation()
+	spark, err := yarn.FindInstallation("")
 	require.NoError(t, err)
 	files := &yarn.FileServer{Spark: spark, Settings: job.Spark{Conf: map[string]string{
 		mountTable + "/mounted": location.URI(""),

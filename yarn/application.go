@@ -3,12 +3,10 @@ package yarn
 import (
 	"bufio"
 	"context"
-	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -17,22 +15,38 @@ import (
 	"torchwick/yarn/stage"
 )
 
-// Application is a running spark-submit, and what its output says about its application.
+// Application is a running spark-submit, and the application that it submits.
 type Application struct {
 	pid int
 	// Done is closed when spark-submit has ended.
 	Done chan struct{}
+	// watcher is nil unless the application is YARN's, and the site's configuration names a ResourceManager.
+	watcher *watcher
 
-	mu    sync.Mutex
-	state AppState
+	mu     sync.Mutex
+	output submitOutput
 }
 
 // Start runs spark-submit, and copies all its output to sparkLog. spark-submit ends if this process dies.
-func (spark Installation) Start(plan *job.Plan, staged *stage.Stage, sparkLog io.Writer) (*Application, error) {
+// The ResourceManager is asked about the application for as long as ctx lasts.
+func (spark Installation) Start(
+	ctx context.Context, plan *job.Plan, staged *stage.Stage, sparkLog io.Writer,
+) (*Application, error) {
 	argv := spark.Command(plan, staged)
 	command := exec.Command(argv[0], argv[1:]...)
-	command.Env = environment(plan, staged)
-	return startApplication(command, sparkLog)
+	command.Env = environment(plan, staged, submitIsIdle(plan, staged))
+	a, err := startApplication(command, sparkLog)
+	if err != nil || !plan.Spark.IsYARN() {
+		return a, err
+	}
+	manager, err := spark.YARN(plan.Spark).ResourceManager()
+	if err != nil {
+		slog.Debug("the ResourceManager cannot be asked, so spark-submit's output stands in", "error", err)
+		return a, nil
+	}
+	a.watcher = &watcher{manager: manager, tag: runTag(plan), printedID: func() string { return a.printed().ID }}
+	go a.watcher.run(ctx)
+	return a, nil
 }
 
 func startApplication(command *exec.Cmd, sparkLog io.Writer) (*Application, error) {
@@ -64,7 +78,7 @@ func startApplication(command *exec.Cmd, sparkLog io.Writer) (*Application, erro
 		_ = output.Close()
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.state.Exit = command.ProcessState.String()
+		a.output.Exit = command.ProcessState.String()
 	}()
 	return a, nil
 }
@@ -77,16 +91,45 @@ func (a *Application) read(output io.Reader) {
 			return
 		}
 		a.mu.Lock()
-		a.state.note(string(line))
+		a.output.note(string(line))
 		a.mu.Unlock()
 	}
 }
 
-// State returns what is known so far.
-func (a *Application) State() AppState {
+func (a *Application) printed() AppState {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.state
+	return a.output.AppState
+}
+
+// State returns what is known so far. YARN's report is the ResourceManager's own wherever that can be asked.
+func (a *Application) State() AppState {
+	state := a.printed()
+	if a.watcher == nil {
+		return state
+	}
+	report, answers := a.watcher.latest()
+	if report.ID != "" && (answers || report.Ended() || state.State == "") {
+		state.Report = report
+		state.Retrying = ""
+		state.FailingOver = false
+	}
+	return state
+}
+
+// refreshTimeout is how long a ResourceManager that has stopped answering can delay the end of a run.
+const refreshTimeout = 3 * time.Second
+
+// Refresh is State after one more question to the ResourceManager, for a decision that cannot wait for the next.
+func (a *Application) Refresh(ctx context.Context) AppState {
+	if a.watcher == nil {
+		return a.State()
+	}
+	report, answers := a.watcher.latest()
+	if answers && !report.Ended() {
+		a.watcher.askWithin(ctx, refreshTimeout)
+	}
+	return a.State()
 }
 
 // Await reports whether spark-submit ends within the time given.
@@ -112,25 +155,4 @@ func (a *Application) Stop() {
 			a.Await(5 * time.Second)
 		}
 	}
-}
-
-// KillApplication has YARN kill an application. Hadoop's own client, from Spark's jars, knows
-// the site's ResourceManagers and how to log in to them.
-func (spark Installation) KillApplication(ctx context.Context, id string) error {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	argv := []string{"yarn", "application", "-kill", id}
-	submit, _ := filepath.EvalSymlinks(spark.Submit)
-	sparkClass := filepath.Join(filepath.Dir(submit), "spark-class")
-	if submit != "" && found(sparkClass) {
-		argv = append([]string{sparkClass, "org.apache.hadoop.yarn.client.cli.ApplicationCLI"}, argv[1:]...)
-	}
-	command := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	command.WaitDelay = time.Second
-	output, err := command.CombinedOutput()
-	if err == nil || strings.Contains(string(output), "doesn't exist in RM") {
-		return nil
-	}
-	return fmt.Errorf("YARN did not confirm the end of %s (%w): run `yarn application -kill %[1]s`", id, err)
 }

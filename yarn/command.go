@@ -94,10 +94,16 @@ func appendConf(argv []string, conf map[string]string) []string {
 }
 
 // environment returns the variables that spark-submit runs with.
-func environment(plan *job.Plan, staged *stage.Stage) []string {
+func environment(plan *job.Plan, staged *stage.Stage, isIdle bool) []string {
 	env := slices.DeleteFunc(os.Environ(), startsNotebook)
-	logging := "-Dlog4j2.configurationFile=" + staged.Path(stage.LoggingFile)
-	env = append(env, "SPARK_SUBMIT_OPTS="+quickJVM+" "+os.Getenv("SPARK_SUBMIT_OPTS")+" "+logging)
+	logging := staged.Path(stage.LoggingFile)
+	options := os.Getenv("SPARK_SUBMIT_OPTS")
+	// Before 3.3, Spark has Log4j 1.
+	options += " -Dlog4j2.configurationFile=" + logging + " -Dlog4j.configuration=file:" + logging
+	if isIdle {
+		options = quickJVM + " " + options
+	}
+	env = append(env, "SPARK_SUBMIT_OPTS="+options)
 	if plan.Spark.IsLocal() {
 		env = append(env, "SPARK_LOCAL_IP=127.0.0.1")
 	}

@@ -23,40 +23,72 @@ type FileServer struct {
 	Spark    Installation
 	Settings job.Spark
 
-	once   sync.Once
-	ready  chan struct{}
-	err    error
-	socket string
-	stop   func()
+	mu       sync.Mutex
+	current  *filesJVM
+	isClosed bool
+}
+
+// filesJVM is one start of the JVM. Its other fields may be read once ready is closed.
+type filesJVM struct {
+	ready       chan struct{}
+	err         error
+	socket      string
+	application *Application
+	stop        func()
 }
 
 const jvmStartTimeout = 2 * time.Minute
 
-// Socket starts the JVM if that has not been done, and returns the path at which it serves. It is a jvm.Locator.
+// Socket starts the JVM unless it runs, and returns the path at which it serves. It is a jvm.Locator.
 func (f *FileServer) Socket(ctx context.Context) (string, error) {
-	f.once.Do(func() {
-		f.ready = make(chan struct{})
-		go func() {
-			defer close(f.ready)
-			err := f.start()
-			if err != nil {
-				f.err = &api.Failure{
-					Kind:    api.FailStore,
-					Message: fmt.Sprintf("this path needs Hadoop's own client, which could not start: %v", err),
-					Remedy:  "It runs through spark-submit, with Spark's jars and your Kerberos login.",
-				}
-			}
-		}()
-	})
+	server := f.ensureStarted()
+	if server == nil {
+		return "", errors.New("Hadoop's client has been closed")
+	}
 	select {
-	case <-f.ready:
-		return f.socket, f.err
+	case <-server.ready:
 	case <-ctx.Done():
 		return "", ctx.Err()
 	}
+	if server.err != nil {
+		return "", &api.Failure{
+			Kind:    api.FailStore,
+			Message: fmt.Sprintf("this path needs Hadoop's own client, which could not start: %v", server.err),
+			Remedy:  "It runs through spark-submit, with Spark's jars and your Kerberos login.",
+		}
+	}
+	return server.socket, nil
 }
 
-func (f *FileServer) start() error {
+// ensureStarted replaces a JVM that has failed or ended, since `serve` outlives a missing ticket.
+func (f *FileServer) ensureStarted() *filesJVM {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.current != nil && f.current.hasEnded() {
+		f.current.stop()
+		f.current = nil
+	}
+	if f.current == nil && !f.isClosed {
+		server := &filesJVM{ready: make(chan struct{}), stop: func() {}}
+		go func() {
+			defer close(server.ready)
+			server.err = f.start(server)
+		}()
+		f.current = server
+	}
+	return f.current
+}
+
+func (j *filesJVM) hasEnded() bool {
+	select {
+	case <-j.ready:
+		return j.err != nil || j.application.Await(0)
+	default:
+		return false
+	}
+}
+
+func (f *FileServer) start(server *filesJVM) error {
 	if f.Spark.Submit == "" {
 		return errors.New("there is no spark-submit: set SPARK_HOME")
 	}
@@ -64,8 +96,8 @@ func (f *FileServer) start() error {
 	if err != nil {
 		return err
 	}
-	f.stop = staged.Remove
-	f.socket = staged.Path("socket")
+	server.stop = staged.Remove
+	server.socket = staged.Path("socket")
 	// The server ends when this named pipe closes, so it cannot outlive this process.
 	lifelinePath := staged.Path("lifeline")
 	err = errors.Join(
@@ -82,14 +114,15 @@ func (f *FileServer) start() error {
 	argv := appendIdentity([]string{"--master", "local", "--deploy-mode", "client"}, f.Settings)
 	argv = appendConf(argv, f.Settings.Conf)
 	argv = appendOption(argv, "--jars", f.Settings.Jars)
-	argv = append(argv, staged.Path(stage.FileServerFile), f.socket, lifelinePath)
+	argv = append(argv, staged.Path(stage.FileServerFile), server.socket, lifelinePath)
 	command := exec.Command(f.Spark.Submit, argv...)
-	command.Env = environment(&job.Plan{}, staged)
+	command.Env = environment(&job.Plan{}, staged, false)
 	application, err := startApplication(command, io.Discard)
 	if err != nil {
 		return errors.Join(err, lifeline.Close())
 	}
-	f.stop = func() {
+	server.application = application
+	server.stop = func() {
 		_ = lifeline.Close()
 		application.Stop()
 		staged.Remove()
@@ -112,16 +145,14 @@ func awaitServing(application *Application) error {
 	}
 }
 
-// Close ends the JVM, if there is one.
+// Close ends the JVM, if there is one. No other is started afterwards.
 func (f *FileServer) Close() {
-	// If the JVM was never started, this makes sure that it never will be.
-	f.once.Do(func() {
-		f.err = errors.New("closed")
-		f.ready = make(chan struct{})
-		close(f.ready)
-	})
-	<-f.ready
-	if f.stop != nil {
-		f.stop()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.isClosed = true
+	if f.current != nil {
+		<-f.current.ready
+		f.current.stop()
+		f.current = nil
 	}
 }

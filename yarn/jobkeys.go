@@ -3,6 +3,7 @@ package yarn
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"regexp"
@@ -27,6 +28,7 @@ var (
 func (spark Installation) ResolveKeys(r *jobfile.Resolver, site jobfile.Site) jobfile.ClusterSettings {
 	keys := jobKeys{resolver: r, conf: r.Table("spark.conf"), defaults: spark.Defaults}
 	settings := job.Spark{
+		Submit:    r.SparkSubmit(),
 		Queue:     r.Text("spark.queue"),
 		ProxyUser: r.Text("spark.proxy_user"),
 		Jars:      keys.fileList("spark.jars"),
@@ -37,17 +39,19 @@ func (spark Installation) ResolveKeys(r *jobfile.Resolver, site jobfile.Site) jo
 	if set {
 		settings.LinuxBinary = r.ExistingPath(binary)
 	}
-	keys.resolveMaster(&settings)
+	isNamed := keys.resolveMaster(&settings)
 	keys.resolveConf(&settings)
 	keys.resolveContainer(&settings)
 
-	const pythonKey = "spark.pyspark.python"
 	cluster := jobfile.ClusterSettings{
 		Spark:      settings,
 		Identity:   spark.identity(settings, site.Packaging),
-		Python:     cmp.Or(settings.Conf[pythonKey], os.Getenv("PYSPARK_PYTHON"), spark.Defaults[pythonKey], "python3"),
+		Python:     spark.ranksPython(settings),
 		Files:      namesOnExecutors(settings.Files),
 		UsesHadoop: settings.IsYARN(),
+	}
+	if !isNamed {
+		cluster.Guessed = spark.whyNoMaster(settings)
 	}
 	if settings.IsLocal() {
 		cluster.LocalCores = cmp.Or(localThreads(settings.Master), site.CPUs, 1)
@@ -59,14 +63,30 @@ func (spark Installation) ResolveKeys(r *jobfile.Resolver, site jobfile.Site) jo
 	return cluster
 }
 
+// whyNoMaster is nil if the site's settings are known, so that local is right where they name no master.
+func (spark Installation) whyNoMaster(settings job.Spark) error {
+	if spark.Submit == "" && settings.Submit != "" {
+		return fmt.Errorf("spark.submit is %s, and there is no such program: name one on PATH, or give its path",
+			settings.Submit)
+	}
+	if spark.Unknown != nil {
+		return fmt.Errorf("%w, so the site's master is not known: %s, or give --master", spark.Unknown, NameSparkHome)
+	}
+	return nil
+}
+
+// ranksPython prefers the user's choice to the site's, since the site's Python seldom has torch.
+func (spark Installation) ranksPython(settings job.Spark) string {
+	const key = "spark.pyspark.python"
+	const variable = "PYSPARK_PYTHON"
+	return cmp.Or(settings.Conf[key], os.Getenv(variable), spark.Defaults[key], spark.env[variable], "python3")
+}
+
 func (spark Installation) identity(settings job.Spark, packaging bool) locate.Identity {
-	conf := map[string]string{}
-	maps.Copy(conf, spark.Defaults)
-	maps.Copy(conf, settings.Conf)
 	return locate.Identity{
 		Login:    hadoop.Login{Principal: settings.Principal, Keytab: settings.Keytab, ProxyUser: settings.ProxyUser},
 		Later:    packaging,
-		Settings: conf,
+		Settings: spark.allSettings(settings),
 	}
 }
 
@@ -127,7 +147,8 @@ func (k jobKeys) resolveLogin(settings *job.Spark, packaging bool) {
 	}
 }
 
-func (k jobKeys) resolveMaster(settings *job.Spark) {
+// resolveMaster reports whether the job or the site names a master.
+func (k jobKeys) resolveMaster(settings *job.Spark) bool {
 	master := k.take("spark.master", "spark.master")
 	mode := k.take("spark.deploy_mode", "spark.submit.deployMode")
 	settings.Master = cmp.Or(strings.ToLower(master.Text), "local")
@@ -150,6 +171,7 @@ func (k jobKeys) resolveMaster(settings *job.Spark) {
 	case settings.IsClusterMode() && !settings.IsYARN():
 		k.resolver.Refuse(mode, "Spark has cluster mode for Python on YARN only: add --master yarn, or use client")
 	}
+	return master.Text != ""
 }
 
 // resolveConf passes on the rest of spark.conf, so it must come after every call of take.

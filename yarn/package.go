@@ -24,6 +24,7 @@ type Arguments struct {
 	Files           []string          `json:"files"`
 	Archives        []string          `json:"archives"`
 	Conf            map[string]string `json:"conf"`
+	SparkBinary     string            `json:"spark_binary,omitempty"`
 }
 
 // Package writes all that a plain spark-submit needs into a new or empty folder. The plan has no run's id, so that the
@@ -38,8 +39,8 @@ func (spark Installation) Package(plan *job.Plan, dir string, private bool) (Arg
 	if staged.Locations.Environment != "" {
 		relative.Locations.Environment = filepath.Base(staged.Locations.Environment)
 	}
-	arguments := Arguments{Conf: map[string]string{}, Archives: []string{}}
-	lines := []string{`exec "${SPARK_HOME:+$SPARK_HOME/bin/}spark-submit" ${SPARK_SUBMIT_ARGS:-}`}
+	arguments := Arguments{Conf: map[string]string{}, Archives: []string{}, SparkBinary: plan.Spark.Submit}
+	lines := []string{spark.startOfScript(plan) + " ${SPARK_SUBMIT_ARGS:-}"}
 	for pair := range slices.Chunk(spark.Command(plan, relative)[1:], 2) {
 		lines = append(lines, shellquote.Join(pair...))
 		arguments.add(pair[0], pair[1])
@@ -49,6 +50,17 @@ func (spark Installation) Package(plan *job.Plan, dir string, private bool) (Arg
 		staged.WriteText("submit.sh", stage.Executable, fmt.Sprintf(submitScript, strings.Join(lines, " \\\n  "))),
 		staged.WriteJSON("arguments.json", arguments),
 	)
+}
+
+// startOfScript starts the Spark that FindInstallation would find where the package is submitted.
+func (spark Installation) startOfScript(plan *job.Plan) string {
+	switch {
+	case plan.Spark.Submit == "":
+		return `exec "${SPARK_HOME:+$SPARK_HOME/bin/}spark-submit"`
+	case isSparksOwn(spark.Submit):
+		return "unset SPARK_HOME\nexec " + shellquote.Join(plan.Spark.Submit)
+	}
+	return "exec " + shellquote.Join(plan.Spark.Submit)
 }
 
 const submitScript = `#!/bin/sh

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"time"
 
 	"torchwick/bridge/api"
@@ -17,43 +16,41 @@ import (
 
 // Missing is something that a plan needs and the gateway does not have.
 type Missing struct {
-	// Part is the doctor's name for the check: spark, java, hadoop or python.
+	// Part is the doctor's name for the check: spark, java, hadoop, python or "spark python".
 	Part         string
 	What, Remedy string
+	// Unsure is true if the run may work all the same.
+	Unsure bool
 }
 
-// Check refuses a plan that cannot be submitted from this gateway.
-func (spark Installation) Check(ctx context.Context, plan *job.Plan) error {
+// Check refuses a plan that cannot be submitted from this gateway, and warns of what may keep it from running.
+func (spark Installation) Check(ctx context.Context, plan *job.Plan, warnf func(string, ...any)) error {
 	problems := []error{stage.CheckBinary(plan)}
 	for _, missing := range spark.FindMissing(ctx, plan) {
-		problems = append(problems, api.Usagef("%s: %s", missing.What, missing.Remedy))
+		if missing.Unsure {
+			warnf("warning: %s: %s", missing.What, missing.Remedy)
+		} else {
+			problems = append(problems, api.Usagef("%s: %s", missing.What, missing.Remedy))
+		}
 	}
 	return errors.Join(problems...)
 }
 
 // FindMissing checks the gateway. It starts no JVM, so that every submit can afford it.
 func (spark Installation) FindMissing(ctx context.Context, plan *job.Plan) []Missing {
-	var all []Missing
+	all := append(spark.findMissingSpark(plan), spark.findOldPython(ctx, plan)...)
 	add := func(part, what, remedy string) { all = append(all, Missing{Part: part, What: what, Remedy: remedy}) }
-	sparkHome := os.Getenv("SPARK_HOME")
-	if spark.Submit == "" && sparkHome != "" {
-		add("spark", "SPARK_HOME is "+sparkHome+", which has no bin/spark-submit", "correct it, or unset it")
-	} else if spark.Submit == "" {
-		add("spark", "there is no spark-submit on PATH",
-			"set SPARK_HOME, or install Spark (the pyspark package has it)")
-	}
-	// A site's spark-env.sh may set JAVA_HOME and HADOOP_CONF_DIR where this process cannot see them.
-	_, err := os.Stat(filepath.Join(spark.confDir, "spark-env.sh"))
-	hasSparkEnv := spark.confDir != "" && err == nil
-	javaHome := os.Getenv("JAVA_HOME")
+	// Scripts that could not be followed may set JAVA_HOME and HADOOP_CONF_DIR where this process cannot see them.
+	isKnown := spark.Unknown == nil
+	javaHome := spark.env["JAVA_HOME"]
 	switch {
-	case hasSparkEnv || found(Java()):
+	case !isKnown || found(spark.Java()):
 	case javaHome != "":
 		add("java", "JAVA_HOME is "+javaHome+", which has no bin/java", "correct it, or unset it")
 	default:
-		add("java", "there is no java on PATH", "install Java 17, or set JAVA_HOME")
+		add("java", "there is no java on PATH", fmt.Sprintf("install Java %s, or set JAVA_HOME", spark.Needs().Java))
 	}
-	if plan.Spark.IsYARN() && os.Getenv("HADOOP_CONF_DIR")+os.Getenv("YARN_CONF_DIR") == "" && !hasSparkEnv {
+	if plan.Spark.IsYARN() && os.Getenv("HADOOP_CONF_DIR")+os.Getenv("YARN_CONF_DIR") == "" && isKnown {
 		add("hadoop", "YARN needs HADOOP_CONF_DIR", "set it to the folder with core-site.xml and yarn-site.xml")
 	}
 	// On a cluster the ranks use the nodes' Python, which the agents check.
@@ -67,6 +64,34 @@ func (spark Installation) FindMissing(ctx context.Context, plan *job.Plan) []Mis
 		}
 	}
 	return all
+}
+
+func (spark Installation) findMissingSpark(plan *job.Plan) []Missing {
+	missing := Missing{Part: "spark"}
+	home := os.Getenv("SPARK_HOME")
+	version := spark.Version()
+	switch {
+	case spark.Submit == "" && plan.Spark.Submit != "":
+		missing.What = "spark.submit is " + plan.Spark.Submit + ", and there is no such program"
+		missing.Remedy = "name one on PATH, or give its path"
+	case spark.Submit == "" && home != "":
+		missing.What = "SPARK_HOME is " + home + ", which has no bin/spark-submit"
+		missing.Remedy = "correct it, or unset it"
+	case spark.Submit == "":
+		missing.What = "there is no spark-submit on PATH"
+		missing.Remedy = "set SPARK_HOME, or install Spark (the pyspark package has it)"
+	case spark.Unknown != nil:
+		missing.What = spark.Unknown.Error() + ", so the site's settings are not known"
+		missing.Remedy = NameSparkHome
+		missing.Unsure = true
+	case version.Before(OldestSpark):
+		missing.What = fmt.Sprintf("%s is Spark %s, and torchwick is for %s or later", spark.Submit, version, OldestSpark)
+		missing.Remedy = "name a newer one's program, such as spark3-submit, with spark.submit (--spark-submit)"
+		missing.Unsure = !version.Before("3.0")
+	default:
+		return nil
+	}
+	return []Missing{missing}
 }
 
 // torchIsMissing is true only if the plan's Python says so. It does not import torch, which takes seconds.

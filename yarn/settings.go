@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
+	"torchwick/bridge/hadoop"
 	"torchwick/bridge/job"
 	"torchwick/yarn/stage"
 )
@@ -21,8 +23,6 @@ const (
 	// supervisionMiB is for what shares the container with the training: the JVM beyond its heap,
 	// Spark's Python worker, the agent and the preloader.
 	supervisionMiB = 1024
-	// The JVMs live for minutes and compute nothing, so the optimizing compiler only delays them.
-	quickJVM = "-XX:TieredStopAtLevel=1"
 )
 
 // LogLevelVariable names the environment variable that sets the level of torchwick's own diagnostics.
@@ -87,7 +87,9 @@ func (spark Installation) defaultSettings(plan *job.Plan, staged *stage.Stage) m
 			conf[key] = value
 		}
 	}
-	unlessSiteSets("spark.driver.defaultJavaOptions", quickJVM)
+	if driverIsIdle(plan) {
+		unlessSiteSets("spark.driver.defaultJavaOptions", quickJVM)
+	}
 	if plan.Queries() {
 		conf["spark.executor.memory"] = queryHeap
 		if spark.hasMetastore(plan) {
@@ -105,8 +107,6 @@ func (spark Installation) defaultSettings(plan *job.Plan, staged *stage.Stage) m
 		conf["spark.driver.bindAddress"] = "127.0.0.1"
 	}
 	if plan.Spark.IsYARN() {
-		unlessSiteSets("spark.yarn.report.interval", "250ms")
-		unlessSiteSets("spark.yarn.clientLaunchMonitorInterval", "100ms")
 		if !plan.Spark.IsClusterMode() {
 			unlessSiteSets("spark.yarn.am.extraJavaOptions", quickJVM)
 		}
@@ -148,23 +148,43 @@ func (spark Installation) addRequiredSettings(plan *job.Plan, conf map[string]st
 	conf["spark.task.maxFailures"] = strconv.Itoa(taskFailures(plan))
 	// Spark must not wait for the executors: torchwick's driver does, and tells the user how many have come.
 	conf["spark.scheduler.minRegisteredResourcesRatio"] = "0"
-	conf["spark.excludeOnFailure.enabled"] = strconv.FormatBool(plan.Spark.IsYARN())
+	disarmExclusion(plan, conf)
 	if !plan.Spark.IsYARN() {
 		conf["spark.cores.max"] = strconv.Itoa(plan.Executors * plan.Resources.Cores)
 	}
 }
 
-func (spark Installation) addYARNSettings(plan *job.Plan, staged *stage.Stage, conf map[string]string) {
-	// Spark's exclusion of hosts is on only so that it passes the driver's list of bad hosts to YARN. These limits are
-	// so high that Spark never excludes a host by itself.
+// disarmExclusion keeps Spark from excluding an executor or a host by itself, since the agents need every executor.
+// On YARN the feature stays on, only so that it passes the driver's list of bad hosts on.
+func disarmExclusion(plan *job.Plan, conf map[string]string) {
+	const prefix = "spark.excludeOnFailure."
+	conf[prefix+"enabled"] = strconv.FormatBool(plan.Spark.IsYARN())
+	// Since Spark 4, these two override the one above.
+	conf[prefix+"application.enabled"] = conf[prefix+"enabled"]
+	conf[prefix+"taskAndStage.enabled"] = "false"
+	if !plan.Spark.IsYARN() {
+		return
+	}
+	conf[prefix+"application.fetchFailure.enabled"] = "false"
+	// Spark insists that these are below spark.task.maxFailures.
 	for _, limit := range []string{"task.maxTaskAttemptsPerExecutor", "task.maxTaskAttemptsPerNode"} {
-		conf["spark.excludeOnFailure."+limit] = strconv.Itoa(taskFailures(plan) - 1)
+		conf[prefix+limit] = strconv.Itoa(taskFailures(plan) - 1)
 	}
-	for _, limit := range []string{"stage.maxFailedTasksPerExecutor", "stage.maxFailedExecutorsPerNode"} {
-		conf["spark.excludeOnFailure."+limit] = strconv.Itoa(plan.Executors + taskFailures(plan))
+	// A host is excluded only for its excluded executors, so the limits for hosts need no change.
+	for _, limit := range []string{"stage.maxFailedTasksPerExecutor", "application.maxFailedTasksPerExecutor"} {
+		conf[prefix+limit] = strconv.Itoa(math.MaxInt32)
 	}
+}
+
+func (spark Installation) addYARNSettings(plan *job.Plan, staged *stage.Stage, conf map[string]string) {
 	conf["spark.executor.instances"] = strconv.Itoa(plan.Executors)
-	conf["spark.executor.maxNumFailures"] = strconv.Itoa(plan.Executors*(plan.Recovery.MaxRestarts+2) + 1)
+	// The second is the name before Spark 3.5. Both are set, since a package may meet another Spark than this one.
+	for _, key := range []string{"spark.executor.maxNumFailures", "spark.yarn.max.executor.failures"} {
+		conf[key] = strconv.Itoa(plan.Executors*(plan.Recovery.MaxRestarts+2) + 1)
+	}
+	if plan.Package == nil {
+		conf[tagsKey] = strings.TrimPrefix(spark.setting(plan, tagsKey)+","+runTag(plan), ",")
+	}
 	conf["spark.executor.memoryOverhead"] = strconv.Itoa(plan.Resources.MemoryMiB+supervisionMiB) + "m"
 	conf["spark.yarn.submit.waitAppCompletion"] = "true"
 	if staged.Locations.Jars != "" {
@@ -183,11 +203,24 @@ func (spark Installation) addYARNSettings(plan *job.Plan, staged *stage.Stage, c
 	}
 }
 
-const tokensKey = "spark.kerberos.access.hadoopFileSystems"
+const tagsKey = "spark.yarn.tags"
+
+// runTag marks a run's application, so that the ResourceManager can find it.
+func runTag(plan *job.Plan) string { return "torchwick-" + plan.Run }
+
+const (
+	tokensKey = "spark.kerberos.access.hadoopFileSystems"
+	// Spark reads these older names only while tokensKey is unset.
+	olderTokensKey  = "spark.yarn.access.hadoopFileSystems"
+	oldestTokensKey = "spark.yarn.access.namenodes"
+)
 
 // secureFileSystems lists the file systems that the containers need delegation tokens for.
 func (spark Installation) secureFileSystems(plan *job.Plan) string {
-	systems := strings.FieldsFunc(spark.setting(plan, tokensKey), func(r rune) bool { return r == ',' })
+	var systems []string
+	for _, key := range []string{tokensKey, olderTokensKey, oldestTokensKey} {
+		systems = append(systems, strings.Fields(strings.ReplaceAll(spark.setting(plan, key), ",", " "))...)
+	}
 	for _, location := range append(plan.Locations(), plan.Spark.Cache) {
 		if location != nil && location.HDFS != nil && location.HDFS.Kerberos != nil {
 			systems = append(systems, job.Location{Root: "/", HDFS: location.HDFS}.URI(""))
@@ -200,17 +233,15 @@ func (spark Installation) secureFileSystems(plan *job.Plan) string {
 // hasMetastore reports whether a Hive metastore is configured. Without one, Hive support would only leave an empty
 // database in the working directory.
 func (spark Installation) hasMetastore(plan *job.Plan) bool {
-	for _, dir := range []string{spark.confDir, os.Getenv("HADOOP_CONF_DIR"), os.Getenv("YARN_CONF_DIR")} {
-		_, err := os.Stat(filepath.Join(dir, "hive-site.xml"))
-		if err == nil && dir != "" {
-			return true
-		}
+	const file = "hive-site.xml"
+	if hadoop.FindFile(file) != "" || spark.confDir != "" && exists(filepath.Join(spark.confDir, file)) {
+		return true
 	}
 	named := slices.Collect(maps.Keys(spark.Defaults))
 	named = slices.AppendSeq(named, maps.Keys(plan.Spark.Conf))
 	named = append(named, plan.Work.SparkFiles...)
 	return slices.ContainsFunc(named, func(name string) bool {
 		isSetting := strings.Contains(name, "hive.metastore.") || strings.Contains(name, "javax.jdo.option.")
-		return isSetting || name == "hive-site.xml"
+		return isSetting || name == file
 	})
 }

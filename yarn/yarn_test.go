@@ -38,17 +38,56 @@ func TestSettingsGiveOneTaskToEachExecutor(t *testing.T) {
 }
 
 func TestOnlyThisApplicationsIDIsPassedOn(t *testing.T) {
-	var seen AppState
-	for line := range strings.SplitSeq("INFO Client: Application report for application_1_0002 (state: FAILED)\n"+
-		"\t diagnostics: application_1_0002 gave way to application_1_0001\n\t final status: FAILED", "\n") {
+	var seen submitOutput
+	for line := range strings.SplitSeq(`INFO Client: Application report for application_1_0002 (state: FAILED)
+	 diagnostics: application_1_0002 gave way to application_1_0001
+Error: in its second line
+	 final status: FAILED
+Error: spark-submit's own`, "\n") {
 		seen.note(line)
 	}
-	require.Equal(t, AppState{
-		ID:          "application_1_0002",
-		State:       "FAILED",
-		Final:       "FAILED",
-		Diagnostics: "application_1_0002 gave way to another application",
-	}, seen)
+	require.True(t, seen.Ended())
+	require.Equal(t, "application_1_0002 gave way to another application", seen.Reason())
+	require.Contains(t, seen.Diagnostics, "in its second line")
+	require.Equal(t, "spark-submit's own", seen.FirstError)
+}
+
+func TestTheSitesFileSystemsAndTagsAreKept(t *testing.T) {
+	site := Installation{Defaults: map[string]string{
+		"spark.yarn.access.hadoopFileSystems": "hdfs://lake, hdfs://archive", "spark.yarn.tags": "team",
+	}}
+	plan := &job.Plan{
+		Run:   "7",
+		Store: job.Location{HDFS: &job.HDFS{Authority: "models", Kerberos: &job.Kerberos{}}},
+		Spark: job.Spark{Master: "yarn", Conf: map[string]string{tokensKey: "hdfs://mine"}},
+	}
+	conf := site.settings(plan, &stage.Stage{})
+	require.Equal(t, "hdfs://archive,hdfs://lake,hdfs://mine,hdfs://models/", conf[tokensKey])
+	require.Equal(t, "team,torchwick-7", conf[tagsKey])
+}
+
+func TestOnlyAnIdleJVMLosesItsOptimizingCompiler(t *testing.T) {
+	cached := &stage.Stage{Locations: stage.Locations{Binary: "hdfs:///cache/torchwick"}}
+	quick := func(plan job.Plan, mode string, staged *stage.Stage) (jvms []string) {
+		plan.Spark = job.Spark{Master: "yarn", DeployMode: mode}
+		conf := Installation{}.settings(&plan, staged)
+		for _, jvm := range []string{"driver", "executor"} {
+			if conf["spark."+jvm+".defaultJavaOptions"] == quickJVM {
+				jvms = append(jvms, jvm)
+			}
+		}
+		if submitIsIdle(&plan, staged) {
+			jvms = append(jvms, "submit")
+		}
+		return jvms
+	}
+	query := job.Plan{Data: &job.Data{SQL: "SELECT 1"}}
+	mounted := job.Plan{Store: job.Location{HDFS: &job.HDFS{Scheme: "viewfs"}}}
+	require.Equal(t, []string{"driver", "executor", "submit"}, quick(job.Plan{}, "client", cached))
+	require.Equal(t, []string{"driver", "executor"}, quick(job.Plan{}, "cluster", &stage.Stage{}))
+	require.Equal(t, []string{"submit"}, quick(query, "cluster", cached))
+	require.Empty(t, quick(query, "client", cached))
+	require.Equal(t, []string{"executor"}, quick(mounted, "client", cached))
 }
 
 func TestAnImageSelectsYARNsDockerRuntime(t *testing.T) {

@@ -30,20 +30,38 @@ type Configuration struct {
 // Hadoop has the same limit on substitutions.
 const maxDepth = 20
 
-// LoadConfiguration reads the site's files. overrides is Spark's settings, of which spark.hadoop.* count.
+// LoadConfiguration reads the site's files for HDFS. overrides is Spark's settings, of which spark.hadoop.* count.
 func LoadConfiguration(overrides map[string]string) (*Configuration, error) {
-	c := &Configuration{values: map[string]string{}, final: map[string]bool{}}
-	dir := cmp.Or(os.Getenv("HADOOP_CONF_DIR"), os.Getenv("YARN_CONF_DIR"))
+	return LoadFiles(overrides, "core-site.xml", "hdfs-site.xml")
+}
+
+// FindFile returns the path of one of the site's files, or empty. As on a class path, the first folder that has it
+// counts, and a variable may list several: Cloudera's spark-env.sh adds Hive's to HADOOP_CONF_DIR.
+func FindFile(name string) string {
+	dirs := append(filepath.SplitList(os.Getenv("HADOOP_CONF_DIR")), filepath.SplitList(os.Getenv("YARN_CONF_DIR"))...)
 	home := os.Getenv("HADOOP_HOME")
-	if dir == "" && home != "" {
-		dir = filepath.Join(home, "etc", "hadoop")
+	if len(dirs) == 0 && home != "" {
+		dirs = []string{filepath.Join(home, "etc", "hadoop")}
 	}
-	for _, name := range []string{"core-site.xml", "hdfs-site.xml"} {
-		_, err := os.Stat(filepath.Join(dir, name))
-		if dir == "" || errors.Is(err, fs.ErrNotExist) {
+	for _, dir := range dirs {
+		path := filepath.Join(dir, name)
+		_, err := os.Stat(path)
+		if dir != "" && !errors.Is(err, fs.ErrNotExist) {
+			return path
+		}
+	}
+	return ""
+}
+
+// LoadFiles is LoadConfiguration for the files named. One that the site does not have is passed over.
+func LoadFiles(overrides map[string]string, names ...string) (*Configuration, error) {
+	c := &Configuration{values: map[string]string{}, final: map[string]bool{}}
+	for _, name := range names {
+		path := FindFile(name)
+		if path == "" {
 			continue
 		}
-		err = c.readFile(filepath.Join(dir, name), 0)
+		err := c.readFile(path, 0)
 		if err != nil {
 			return nil, err
 		}

@@ -146,6 +146,8 @@ type Resources struct {
 
 // Spark is the user's side of the spark-submit command.
 type Spark struct {
+	// Submit is the program that the job names in place of spark-submit.
+	Submit     string            `json:"submit,omitempty"`
 	Master     string            `json:"master"`
 	DeployMode string            `json:"deploy_mode"`
 	Queue      string            `json:"queue,omitempty"`

@@ -1,6 +1,8 @@
 package jobfile
 
 import (
+	"strings"
+
 	"torchwick/bridge/job"
 	"torchwick/bridge/store/locate"
 )
@@ -35,6 +37,8 @@ type ClusterSettings struct {
 	LocalCores int
 	// UsesHadoop is true if the store and the upload cache are in the user's HDFS home by default.
 	UsesHadoop bool
+	// Guessed is set if the master is a guess. It says why, and is an error wherever the master matters.
+	Guessed error
 }
 
 // cluster resolves the Cluster's keys. It must come before any location is resolved, since those need the identity.
@@ -43,6 +47,18 @@ func (r *Resolver) cluster(site Site) ClusterSettings {
 	r.settings.identity = cluster.Identity
 	return cluster
 }
+
+// SparkSubmit is the program that spark.submit names, or empty. The Cluster depends on it, so it needs no Site.
+func (r *Resolver) SparkSubmit() string {
+	v, _ := r.Get("spark.submit")
+	if strings.Contains(v.Text, "/") {
+		return v.Path()
+	}
+	return v.Text
+}
+
+// SparkSubmit is the Resolver's.
+func (s *Settings) SparkSubmit() string { return s.resolver().SparkSubmit() }
 
 // Spark resolves the Spark settings alone. Plan and Target report what is wrong with them.
 func (s *Settings) Spark(site Site) job.Spark { return s.resolver().cluster(site).Spark }

@@ -33,7 +33,7 @@ var keys = map[string]shape{
 
 	"spark.master": scalar, "spark.deploy_mode": scalar, "spark.queue": scalar, "spark.conf": table,
 	"spark.jars": list, "spark.files": list, "spark.proxy_user": scalar,
-	"spark.principal": scalar, "spark.keytab": scalar, "spark.linux_binary": scalar,
+	"spark.principal": scalar, "spark.keytab": scalar, "spark.linux_binary": scalar, "spark.submit": scalar,
 
 	"container.image": scalar, "container.mounts": list,
 
@@ -79,6 +79,7 @@ var Flags = []Flag{
 	{"store", "store",
 		"`folder` or hdfs:// URI for runs and checkpoints (default: .torchwick; on YARN, in your HDFS home)"},
 	{"master", "spark.master", "Spark's master `URL`: local, yarn or spark://HOST:PORT"},
+	{"spark-submit", "spark.submit", "the `program` to use as spark-submit, such as spark3-submit"},
 	{"proxy-user", "spark.proxy_user", "the `user` to act as on the cluster"},
 	{"principal", "spark.principal", "the Kerberos `principal` to log in as, with --keytab"},
 	{"keytab", "spark.keytab", "the principal's keytab `file`, with which Spark renews a long run's tokens"},

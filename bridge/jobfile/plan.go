@@ -30,6 +30,7 @@ func (s *Settings) Plan(site Site) (*job.Plan, error) {
 		Mode:      job.Mode(r.choice("mode", string(job.Gang), string(job.Independent))),
 	}
 	cluster := r.cluster(site)
+	r.Report(cluster.Guessed)
 	plan.Spark = cluster.Spark
 	plan.Recovery = r.recovery()
 	plan.Checkpoints = r.checkpoints()
@@ -91,7 +92,11 @@ func (r *Resolver) checkpoints() job.Checkpoints {
 // The name is empty if neither it nor a script was given.
 func (s *Settings) Target(site Site) (job.Location, string, error) {
 	r := s.resolver()
-	location := r.store(r.cluster(site))
+	cluster := r.cluster(site)
+	if r.Text("store") == "" {
+		r.Report(cluster.Guessed)
+	}
+	location := r.store(cluster)
 	name := r.name()
 	return location, name, r.err()
 }

@@ -27,14 +27,15 @@ type jobFlags struct {
 	json bool
 	// overrides is in the order of the command line, so that the last one wins.
 	overrides []override
-	// fileServer is set by read, and ended by close.
+	// spark and fileServer are set by read. close ends the latter.
+	spark      yarn.Installation
 	fileServer *yarn.FileServer
 }
 
 type override struct{ flag, key, text string }
 
 // everyCommandsFlags names those of jobfile.Flags that locate a job. The others matter only to commands that start one.
-var everyCommandsFlags = []string{"name", "store", "master", "proxy-user", "principal", "keytab"}
+var everyCommandsFlags = []string{"name", "store", "master", "spark-submit", "proxy-user", "principal", "keytab"}
 
 func newJobFlags(flags *pflag.FlagSet) *jobFlags {
 	job := &jobFlags{}
@@ -78,16 +79,18 @@ func (j *jobFlags) addPairFlag(flags *pflag.FlagSet, name, prefix, usage string)
 // read gathers the file, the flags and the gateway's own defaults.
 func (j *jobFlags) read() (*jobfile.Settings, jobfile.Site, yarn.Installation, error) {
 	cwd, cwdErr := os.Getwd()
-	spark, sparkErr := yarn.FindInstallation()
-	site := jobfile.Site{Cluster: spark, CPUs: runtime.GOMAXPROCS(0)}
 	settings := jobfile.New(cwd)
-	problems := []error{cwdErr, sparkErr}
+	problems := []error{cwdErr}
 	if j.file != "" {
 		problems = append(problems, settings.ReadFile(j.file))
 	}
 	for _, o := range j.overrides {
 		problems = append(problems, settings.Set(o.flag, o.key, o.text))
 	}
+	spark, err := yarn.FindInstallation(settings.SparkSubmit())
+	problems = append(problems, err)
+	site := jobfile.Site{Cluster: spark, CPUs: runtime.GOMAXPROCS(0)}
+	j.spark = spark
 	j.fileServer = reachHadoop(spark, settings.Spark(site))
 	return settings, site, spark, errors.Join(problems...)
 }

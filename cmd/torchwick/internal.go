@@ -34,7 +34,7 @@ func newFollow() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			s.Spark, err = yarn.FindInstallation()
+			s.Spark, err = yarn.FindInstallation(s.Plan.Spark.Submit)
 			if err != nil {
 				return err
 			}

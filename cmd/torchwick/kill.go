@@ -8,7 +8,6 @@ import (
 
 	"torchwick/bridge/runstore"
 	"torchwick/bridge/runview"
-	"torchwick/yarn"
 	"torchwick/yarn/submit"
 )
 
@@ -23,10 +22,6 @@ func newKill(job *jobFlags) *cobra.Command {
 }
 
 func (j *jobFlags) kill(ctx context.Context, run runstore.Run) error {
-	spark, err := yarn.FindInstallation()
-	if err != nil {
-		return err
-	}
 	status, err := runview.NewRun(run).Status(ctx)
 	if err != nil {
 		return err
@@ -34,7 +29,7 @@ func (j *jobFlags) kill(ctx context.Context, run runstore.Run) error {
 	if status.State.Ended() {
 		sayf("run %s has ended already: %s", run.ID, status.State)
 	} else {
-		status, err = submit.Kill(ctx, spark, run, status.Driver)
+		status, err = submit.Kill(ctx, j.spark.YARN(j.fileServer.Settings), run, status.Driver)
 		if err != nil {
 			return err
 		}

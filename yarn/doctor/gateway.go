@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
@@ -19,37 +18,32 @@ import (
 	"torchwick/yarn"
 )
 
-// CheckGateway looks at Spark, Java, Hadoop's configuration, the ticket and Python.
+// CheckGateway looks at Spark, Java, Hadoop's configuration, the ticket, the ResourceManager and Python.
 func (r *Report) CheckGateway(ctx context.Context, spark yarn.Installation, plan *job.Plan) {
+	sparkIsFine := true
 	for _, missing := range spark.FindMissing(ctx, plan) {
-		r.Add(Error, missing.Part, missing.What, strings.ToUpper(missing.Remedy[:1])+missing.Remedy[1:]+".")
+		r.Add(errorIf(!missing.Unsure), missing.Part, missing.What, sentence(missing.Remedy))
+		sparkIsFine = sparkIsFine && missing.Part != "spark"
 	}
-	version := spark.Version()
-	if !r.HasError("spark") && version != "" && older(version, 3, 5) {
-		r.Add(Warning, "spark", "Spark "+version+" is older than any that torchwick is tested with",
-			"Use Spark 3.5 or later.")
-	} else if !r.HasError("spark") {
-		r.Add(OK, "spark", strings.TrimSpace("Spark "+version)+" at "+spark.Submit, "")
+	if sparkIsFine {
+		r.Add(OK, "spark", strings.TrimSpace("Spark "+string(spark.Version()))+" at "+spark.Submit, "")
 	}
 	if !r.HasError("java") {
-		r.checkJava(ctx, version)
+		r.checkJava(ctx, spark)
 	}
 	if !r.HasError("hadoop") {
 		r.checkHadoop(plan)
+	}
+	if plan.Spark.IsYARN() && !r.HasError("hadoop", "ticket") {
+		r.checkResourceManager(ctx, spark.YARN(plan.Spark))
+		r.checkMemoryRules()
 	}
 	if !r.HasError("python") {
 		r.checkPython(ctx, plan)
 	}
 }
 
-var numbers = regexp.MustCompile(`(\d+)(?:\.(\d+))?`)
-
-func older(version string, major, minor int) bool {
-	parts := append(numbers.FindStringSubmatch(version), "", "", "")
-	first, _ := strconv.Atoi(parts[1])
-	second, _ := strconv.Atoi(parts[2])
-	return first < major || first == major && second < minor
-}
+func sentence(clause string) string { return strings.ToUpper(clause[:1]) + clause[1:] + "." }
 
 // probeOutput runs a program that should answer at once, and returns all that it prints.
 func probeOutput(ctx context.Context, argv ...string) (string, error) {
@@ -63,16 +57,15 @@ func probeOutput(ctx context.Context, argv ...string) (string, error) {
 
 var javaVersion = regexp.MustCompile(`version "([^"]+)"`)
 
-func (r *Report) checkJava(ctx context.Context, sparkVersion string) {
-	output, err := probeOutput(ctx, yarn.Java(), "-version")
+func (r *Report) checkJava(ctx context.Context, spark yarn.Installation) {
+	output, err := probeOutput(ctx, spark.Java(), "-version")
 	version := javaVersion.FindStringSubmatch(output)
+	remedy := fmt.Sprintf("Install Java %s, and set JAVA_HOME.", spark.Needs().Java)
 	switch {
 	case version == nil:
-		r.Add(Warning, "java", fmt.Sprintf("%s gives no version (%v): %.200s", yarn.Java(), err, output),
-			"Unless spark-env.sh names another, install Java 17 and set JAVA_HOME.")
-	case !older(sparkVersion, 4, 0) && older(version[1], 17, 0):
-		r.Add(Error, "java", fmt.Sprintf("Spark %s does not run on Java %s", sparkVersion, version[1]),
-			"Install Java 17, and set JAVA_HOME.")
+		r.Add(Warning, "java", fmt.Sprintf("%s gives no version (%v): %.200s", spark.Java(), err, output), remedy)
+	case !spark.Needs().RunsOn(yarn.Version(version[1])):
+		r.Add(Error, "java", fmt.Sprintf("Spark %s does not run on Java %s", spark.Version(), version[1]), remedy)
 	default:
 		r.Add(OK, "java", "Java "+version[1], "")
 	}
@@ -85,9 +78,8 @@ func (r *Report) checkHadoop(plan *job.Plan) {
 		return
 	}
 	home, err := locate.Resolve(locate.Home, "", locate.Identity{Later: true, Settings: plan.Spark.Conf})
-	_, noYARN := os.Stat(filepath.Join(cmp.Or(os.Getenv("YARN_CONF_DIR"), dir), "yarn-site.xml"))
-	if err == nil && plan.Spark.IsYARN() {
-		err = noYARN
+	if err == nil && plan.Spark.IsYARN() && hadoop.FindFile("yarn-site.xml") == "" {
+		err = fmt.Errorf("there is no yarn-site.xml in %s", dir)
 	}
 	if err != nil {
 		severity := errorIf(plan.Spark.IsYARN())
@@ -144,7 +136,7 @@ func (r *Report) checkPython(ctx context.Context, plan *job.Plan) {
 	switch {
 	case err != nil:
 		r.Add(severity, "python", fmt.Sprintf("%s does not run here: %v", python, err), remedy)
-	case older(output, 3, 9) || strings.HasSuffix(output, "without torch") && !plan.Work.MPI:
+	case yarn.Version(output).Before("3.9") || strings.HasSuffix(output, "without torch") && !plan.Work.MPI:
 		r.Add(severity, "python", python+" is "+output, remedy)
 	default:
 		r.Add(OK, "python", python+" is "+output, "")

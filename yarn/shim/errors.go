@@ -2,57 +2,35 @@ package shim
 
 import (
 	"regexp"
-	"strconv"
 	"strings"
 
 	"torchwick/bridge/api"
 	"torchwick/bridge/diagnose"
 	"torchwick/bridge/job"
+	"torchwick/yarn/resourcemanager"
 )
 
 // ClassifyLoss reads Spark's reason for the removal of an executor, which often quotes YARN.
 func ClassifyLoss(plan *job.Plan, reason string) diagnose.Loss {
-	lower := strings.ToLower(reason)
-	switch {
-	case strings.Contains(lower, "preempted"):
+	if strings.Contains(strings.ToLower(reason), "preempted") {
 		return diagnose.Loss{
 			Kind:   api.FailPreempted,
 			After:  " was preempted",
 			Remedy: "Use a queue with capacity of its own (--queue), or save more often.",
 		}
-	case strings.Contains(lower, "exceeding virtual memory"):
+	}
+	kill := resourcemanager.FindMemoryKill(reason)
+	if kill == nil {
+		summary, _, _ := strings.Cut(firstLine(reason), " Diagnostics:")
+		return diagnose.LostBecause(summary)
+	}
+	remedy := diagnose.RaiseMemory(plan, kill.Used)
+	if kill.Virtual {
 		granted := int64(plan.Resources.MemoryMiB) << 20
-		return diagnose.Loss{
-			Kind:   api.FailOutOfMemory,
-			Before: "YARN killed ",
-			After:  " for its virtual memory",
-			Remedy: "torch maps far more than it uses: have yarn.nodemanager.vmem-check-enabled set to false. " +
-				diagnose.RaiseMemory(plan, 2*granted),
-		}
-	case strings.Contains(lower, "exceeding physical memory") || strings.Contains(lower, "exceeding memory"):
-		return physicalMemoryLoss(plan, reason)
+		remedy = "torch maps far more than it uses: " + resourcemanager.VirtualMemoryRemedy + ". " +
+			diagnose.RaiseMemory(plan, 2*granted)
 	}
-	summary, _, _ := strings.Cut(firstLine(reason), " Diagnostics:")
-	return diagnose.LostBecause(summary)
-}
-
-// memoryUsed matches YARN's figures, as in "4.6 GB of 4.5 GB physical memory".
-var memoryUsed = regexp.MustCompile(`([\d.]+) ([GM])B of [\d.]+ [GM]B physical memory`)
-
-var unitBytes = map[string]float64{"M": 1 << 20, "G": 1 << 30}
-
-func physicalMemoryLoss(plan *job.Plan, reason string) diagnose.Loss {
-	loss := diagnose.Loss{Kind: api.FailOutOfMemory, Before: "YARN killed ", After: " for exceeding its memory"}
-	var used int64
-	match := memoryUsed.FindStringSubmatch(reason)
-	if match != nil {
-		loss.After += " (" + match[0] + ")"
-		// A figure that is no number counts as 0, and the remedy then goes by the memory that was granted.
-		amount, _ := strconv.ParseFloat(match[1], 64)
-		used = int64(amount * unitBytes[match[2]])
-	}
-	loss.Remedy = diagnose.RaiseMemory(plan, used)
-	return loss
+	return diagnose.Loss{Kind: api.FailOutOfMemory, Before: "YARN killed ", After: kill.Why(), Remedy: remedy}
 }
 
 // taskFailure describes Spark's failure to run the agents' tasks.

@@ -107,13 +107,15 @@ class Application:
     def hello(self) -> dict[str, Any]:
         conf = self.context.getConf()
         attempt = self.scala.applicationAttemptId()
+        # Before Spark 3.4, PySpark's own uiWebUrl raises if the UI is off.
+        ui = self.scala.uiWebUrl()
         return {
             "application_id": self.context.applicationId,
             "attempt": int(attempt.get()) if attempt.isDefined() else 1,
             "host": str(conf.get("spark.driver.host")).strip("[]"),
             "bind": (conf.get("spark.driver.bindAddress") or os.environ.get("SPARK_LOCAL_IP", "")).strip("[]"),
             "user": self.context.sparkUser(),
-            "spark_ui": self.context.uiWebUrl or "",
+            "spark_ui": ui.get() if ui.isDefined() else "",
         }
 
     def request_executors(self, total: int) -> None:

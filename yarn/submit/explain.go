@@ -3,15 +3,18 @@ package submit
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	"torchwick/bridge/api"
 	"torchwick/bridge/human"
+	"torchwick/bridge/job"
 	"torchwick/yarn"
+	"torchwick/yarn/resourcemanager"
 )
 
 // explainEnd gives the result of a run whose Spark application has ended before it.
 func (m *monitor) explainEnd(status api.Status, app yarn.AppState) (api.State, *api.Failure) {
-	if app.State == "KILLED" || app.Final == "KILLED" || m.control.Interrupt.Err() != nil {
+	if app.Killed() || m.control.Interrupt.Err() != nil {
 		return api.Killed, nil
 	}
 	plan := m.submission.Plan
@@ -26,12 +29,42 @@ func (m *monitor) explainEnd(status api.Status, app yarn.AppState) (api.State, *
 		failure.Remedy = "In cluster mode the driver's node must be able to write the store's folder: " +
 			"use hdfs:// if it cannot. " + failure.Remedy
 	}
+	kill := resourcemanager.FindMemoryKill(app.Diagnostics)
+	if kill != nil && app.Ended() {
+		explainMemoryKill(failure, plan, kill)
+		return api.Failed, failure
+	}
+	if status.Driver == nil && strings.Contains(app.Diagnostics, "User application exited with status 1") {
+		failure.Remedy = fmt.Sprintf("Spark's Python (spark.pyspark.python) must be %s or later on every node. %s",
+			m.submission.Spark.Needs().Python, failure.Remedy)
+	}
 	reason := app.FirstError
-	if app.Ended() && app.Diagnostics != "" {
-		reason = app.Diagnostics
+	if app.Ended() && app.Reason() != "" {
+		reason = app.Reason()
 	}
 	failure.Message += ": " + cmp.Or(reason, "spark-submit ended with "+app.Exit)
 	return api.Failed, failure
+}
+
+// explainMemoryKill leaves the failure's kind as it is. out_of_memory would blame the training, and let
+// hourly.on_failure skip a window for what is wrong with the driver's container.
+func explainMemoryKill(failure *api.Failure, plan *job.Plan, kill *resourcemanager.MemoryKill) {
+	victim := "the driver"
+	key := "spark.driver.memoryOverhead"
+	if !plan.Spark.IsClusterMode() {
+		victim = "Spark's application master"
+		key = "spark.yarn.am.memoryOverhead"
+	} else if failure.Host != "" {
+		victim += " on " + failure.Host
+	}
+	failure.Message = "YARN killed " + victim + kill.Why()
+	// As much again as it had used leaves room for the heap to fill, which the container's limit includes.
+	wantedGiB := max(2, (kill.Used+1<<30-1)>>30)
+	remedy := fmt.Sprintf("Give it more with --conf %s=%dg.", key, wantedGiB)
+	if kill.Virtual {
+		remedy += " A JVM maps far more than it uses, so better " + resourcemanager.VirtualMemoryRemedy + "."
+	}
+	failure.Remedy = remedy + " " + failure.Remedy
 }
 
 // explainSilence gives the failure of a run that has been without a live driver for too long.

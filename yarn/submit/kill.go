@@ -18,7 +18,7 @@ const killTimeout = 2 * time.Minute
 // Kill stops a run that has not ended, whoever has submitted it, and returns its final status.
 // The driver is the one in the run's status, and may be nil.
 func Kill(
-	ctx context.Context, spark yarn.Installation, run runstore.Run, driver *api.DriverStatus,
+	ctx context.Context, cluster yarn.Cluster, run runstore.Run, driver *api.DriverStatus,
 ) (api.Status, error) {
 	token, err := run.Token(ctx, runstore.Control)
 	if err != nil {
@@ -43,7 +43,7 @@ func Kill(
 	if err != nil || status.Master != "yarn" || status.ApplicationID == "" {
 		return status, err
 	}
-	err = spark.KillApplication(ctx, status.ApplicationID)
+	err = cluster.Kill(ctx, status.ApplicationID)
 	if err != nil {
 		return status, api.AsFailure(err, api.FailSpark)
 	}

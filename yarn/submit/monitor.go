@@ -18,6 +18,8 @@ const (
 	sparkShutdownTimeout = 30 * time.Second
 	// unreachableTimeout is how long spark-submit may retry a master that it has never reached.
 	unreachableTimeout = 30 * time.Second
+	// cleanUpTimeout is how long spark-submit gets to remove the staged files of an application that has ended.
+	cleanUpTimeout = 5 * time.Second
 )
 
 // monitor follows a run and its Spark application. Normally the driver ends the run. The monitor ends it when no driver
@@ -40,6 +42,8 @@ type monitor struct {
 	// state and failure are the result to store if no driver has stored one.
 	state   api.State
 	failure *api.Failure
+	// sparkEnded is true once the end of spark-submit has been seen.
+	sparkEnded bool
 	// leaving is true once the run is left to go on in the cluster.
 	leaving bool
 }
@@ -115,22 +119,25 @@ func (m *monitor) shouldContinue(ctx context.Context, status api.Status, statusE
 		}
 	}
 	status = *m.latest.Load()
-	app := m.application.State()
+	app := m.applicationState(ctx)
 	m.progress.show(status, statusErr, app)
 	if status.Driver == nil && statusErr == nil {
 		m.recordQueueing(ctx, status, app)
 	}
-	sparkEnded := m.application.Await(0)
-	// In cluster mode the application does not depend on spark-submit.
-	outlivesSpark := plan.Spark.IsClusterMode() && app.State != "" && !app.Ended()
+	ended := m.sparkEnded
+	if plan.Spark.IsClusterMode() && app.State != "" {
+		// In cluster mode the application does not depend on spark-submit.
+		ended = app.Ended()
+	}
 	silence := time.Since(m.lastAlive)
 	neverReached := app.Retrying != "" && app.ID == "" && status.Driver == nil
 	switch {
 	case status.State.Ended():
 	case m.mustStopNow() || m.killedWithoutDriver(ctx, status):
 		m.state = api.Killed
-	case sparkEnded && !outlivesSpark:
+	case ended:
 		// The state is read again, to include spark-submit's last lines.
+		m.application.Await(cleanUpTimeout)
 		m.state, m.failure = m.explainEnd(status, m.application.State())
 	case silence > plan.Recovery.StartTimeout.Duration || neverReached && silence > unreachableTimeout:
 		m.failure = m.explainSilence(status, statusErr, app)
@@ -140,6 +147,15 @@ func (m *monitor) shouldContinue(ctx context.Context, status api.Status, statusE
 		return true
 	}
 	return false
+}
+
+// applicationState asks the ResourceManager at once when spark-submit ends, and otherwise takes its latest answer.
+func (m *monitor) applicationState(ctx context.Context) yarn.AppState {
+	if !m.sparkEnded && m.application.Await(0) {
+		m.sparkEnded = true
+		return m.application.Refresh(ctx)
+	}
+	return m.application.State()
 }
 
 func (m *monitor) mustStopNow() bool {
@@ -170,20 +186,36 @@ func (m *monitor) killedWithoutDriver(ctx context.Context, status api.Status) bo
 // shut down by itself.
 func (m *monitor) stopApplication(ctx context.Context, status api.Status) {
 	endedByDriver := status.State.Ended() && len(status.Groups) > 0 && status.Groups[0].State.Ended()
-	if endedByDriver {
-		select {
-		case <-m.application.Done:
-			return
-		case <-time.After(sparkShutdownTimeout):
-		case <-m.control.Force.Done():
-		}
+	if endedByDriver && m.awaitShutdown(ctx) {
+		return
 	}
 	m.application.Stop()
-	app := m.application.State()
+	app := m.application.Refresh(ctx)
 	if app.ID != "" && !app.Ended() {
-		err := m.submission.Spark.KillApplication(ctx, app.ID)
+		err := m.submission.Spark.YARN(m.submission.Plan.Spark).Kill(ctx, app.ID)
 		if err != nil {
 			m.submission.sayf("%v", err)
+		}
+	}
+}
+
+// awaitShutdown reports whether spark-submit has ended by itself. In cluster mode it would notice the application's
+// end only at its next report, so the ResourceManager is asked a few times meanwhile.
+func (m *monitor) awaitShutdown(ctx context.Context) bool {
+	deadline := time.After(sparkShutdownTimeout)
+	for pause := 200 * time.Millisecond; ; pause += pause / 4 {
+		select {
+		case <-m.application.Done:
+			return true
+		case <-deadline:
+			return false
+		case <-m.control.Force.Done():
+			return false
+		case <-time.After(pause):
+		}
+		// In any other state, the application master has not removed the staged files, and spark-submit will.
+		if m.submission.Plan.Spark.IsClusterMode() && m.application.Refresh(ctx).State == "FINISHED" {
+			return false
 		}
 	}
 }

@@ -66,7 +66,7 @@ func (s *Submission) sayf(format string, args ...any) {
 // Prepare checks the gateway and the store, stages the files and records the run. It starts nothing.
 func (s *Submission) Prepare(ctx context.Context) error {
 	bundle, err := stage.NewBundle(s.Plan)
-	err = errors.Join(err, s.Spark.Check(ctx, s.Plan), s.checkInputs(ctx))
+	err = errors.Join(err, s.Spark.Check(ctx, s.Plan, s.sayf), s.checkInputs(ctx))
 	if err == nil {
 		err = s.checkOutputs(ctx)
 	}

@@ -30,10 +30,12 @@ func queueing(app yarn.AppState) string {
 	switch {
 	case app.Retrying != "":
 		return "no answer from " + app.Retrying
+	case app.FailingOver:
+		return "waiting for a ResourceManager to become active"
 	case app.State == "" || app.State == "RUNNING" || app.Ended():
 		return "starting Spark"
 	}
-	reason := strings.TrimSpace(diagnosticsClutter.ReplaceAllString(app.Diagnostics, ""))
+	reason := strings.TrimSpace(diagnosticsClutter.ReplaceAllString(app.Reason(), ""))
 	return "queued in YARN: " + cmp.Or(reason, strings.ToLower(app.State))
 }
 

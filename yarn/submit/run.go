@@ -60,7 +60,9 @@ func (s *Submission) Run(ctx context.Context, control Control) api.Status {
 	if s.Verbose {
 		output = append(output, s.Stderr)
 	}
-	m.application, err = s.Spark.Start(s.Plan, s.Stage, output)
+	watching, stopWatching := context.WithCancel(ctx)
+	defer stopWatching()
+	m.application, err = s.Spark.Start(watching, s.Plan, s.Stage, output)
 	if err != nil {
 		return cannotStart(err)
 	}

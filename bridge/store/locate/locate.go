@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -25,15 +24,6 @@ const (
 	CacheHome  = homeScheme + ":.torchwick-cache"
 	homeScheme = "defaultfs"
 )
-
-// Identity is who uses Hadoop, and how.
-type Identity struct {
-	hadoop.Login
-	// Settings is Spark's, which may override Hadoop's configuration.
-	Settings map[string]string
-	// Later is true if somebody else will log in, at another time.
-	Later bool
-}
 
 // As with Hadoop's own paths, there is no percent-encoding: a space is a space.
 var uri = regexp.MustCompile(`^(?s)([A-Za-z][A-Za-z0-9+.-]*):(?://([^/]*))?(.*)$`)
@@ -85,15 +75,14 @@ func resolveHadoop(scheme, authority, root string, identity Identity) (job.Locat
 		Umask:               uint32(umask),
 		UseDataNodeHostname: conf.Get("dfs.client.use.datanode.hostname") == "true",
 	}
-	user := os.Getenv("HADOOP_USER_NAME")
+	user, alias, err := identity.names(conf)
+	if err != nil {
+		return job.Location{}, err
+	}
 	if usesKerberos(conf) {
 		system.Kerberos = kerberos(conf)
-		user, system.Kerberos.UserAlias, err = kerberosUser(conf, identity.Login)
-		if err != nil && !identity.Later {
-			return job.Location{}, err
-		}
+		system.Kerberos.UserAlias = alias
 	}
-	user = cmp.Or(identity.ProxyUser, user, LocalUser())
 	if root != "" && !path.IsAbs(root) {
 		root = path.Join("/user", user, root)
 	}

@@ -58,16 +58,3 @@ func unsupportedSetting(conf *hadoop.Configuration) string {
 	}
 	return ""
 }
-
-// kerberosUser returns the user that the login stands for, and the first component of its principal if that differs.
-func kerberosUser(conf *hadoop.Configuration, login hadoop.Login) (user, alias string, err error) {
-	principal, err := login.Name()
-	if err != nil || len(principal.Components) == 0 {
-		return "", "", err
-	}
-	user = conf.ShortName(principal, hadoop.DefaultRealm())
-	if user != principal.Components[0] && login.ProxyUser == "" {
-		alias = principal.Components[0]
-	}
-	return user, alias, nil
-}
