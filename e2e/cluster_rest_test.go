@@ -149,6 +149,7 @@ func (s *sandbox) askHDFS(method, name, operation string, body []byte) []byte {
 type hdfsFile struct {
 	Name        string `json:"pathSuffix"`
 	Type        string
+	Permission  string
 	Replication int
 	ECPolicy    string
 }

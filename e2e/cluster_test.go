@@ -72,6 +72,21 @@ func sharedCluster(t *testing.T) cluster {
 	return c
 }
 
+// ownCluster is a small cluster with these flags, for one test. env has settings for devcluster.
+func ownCluster(t *testing.T, flags string, env ...string) cluster {
+	jvmLanes.enter(t)
+	return startCluster(t, flags, env...)
+}
+
+// startCluster is ownCluster for a test that takes no lane, and so runs alone.
+func startCluster(t *testing.T, flags string, env ...string) cluster {
+	c := cluster(filepath.Join(built, t.Name()))
+	t.Cleanup(func() { c.run(t, "down") })
+	output, err := c.command(env, words("up --small", flags)...)
+	require.NoError(t, err, output)
+	return c
+}
+
 // reserveCluster keeps other tests off the shared cluster. A test that fills it or disturbs a daemon calls this first.
 func reserveCluster(t *testing.T) { clusterLanes.take(t, 2) }
 
@@ -104,14 +119,18 @@ func freshHDFS(t *testing.T) string { return "hdfs:///" + t.Name() + "-" + rand.
 
 // useCluster gives the sandbox the environment that `devcluster env` prints, and a copy of its Spark settings.
 func (s *sandbox) useCluster(c cluster) {
+	s.env = s.clusterEnv(c)
+	s.ensureClassArchive()
+	s.configureSpark(s.read(c.path("conf", "spark-defaults.conf")), c.path("conf"))
+}
+
+func (s *sandbox) clusterEnv(c cluster) []string {
 	// Not through s.exec, which would print the whole environment when a test fails.
 	shell := exec.Command("bash", "-c", c.run(s.t, "env")+"env -0")
 	shell.Env = s.env
 	env, err := shell.Output()
 	s.NoError(err)
-	s.env = strings.Split(strings.TrimSuffix(string(env), "\x00"), "\x00")
-	s.ensureClassArchive()
-	s.configureSpark(s.read(c.path("conf", "spark-defaults.conf")), c.path("conf"))
+	return strings.Split(strings.TrimSuffix(string(env), "\x00"), "\x00")
 }
 
 func (s *sandbox) unsetenv(name string) {

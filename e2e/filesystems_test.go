@@ -20,9 +20,13 @@ import (
 	"torchwick/bridge/store/locate"
 	"torchwick/bridge/store/storetest"
 	"torchwick/yarn"
+	"torchwick/yarn/cache"
 )
 
-const mountTable = "spark.hadoop.fs.viewfs.mounttable.all.link."
+const (
+	mountTable  = "spark.hadoop.fs.viewfs.mounttable.all.link."
+	strictUmask = "spark.hadoop.fs.permissions.umask-mode"
+)
 
 func openHDFS(t *testing.T) store.Store {
 	location, err := locate.Resolve(freshHDFS(t), "", locate.Identity{})
@@ -33,6 +37,18 @@ func openHDFS(t *testing.T) store.Store {
 func TestHDFSConformance(t *testing.T) {
 	sharedCluster(t)
 	storetest.Run(t, openHDFS)
+}
+
+func TestConformanceBehindAMountTable(t *testing.T) {
+	sharedCluster(t)
+	storetest.Run(t, func(t *testing.T) store.Store {
+		target := openHDFS(t).Location().URI("")
+		identity := locate.Identity{Settings: map[string]string{mountTable + "/teams/ml": target}}
+		location, err := locate.Resolve("viewfs://all/teams/ml/models", "", identity)
+		require.NoError(t, err)
+		require.Empty(t, location.HDFS.NeedsHadoopClient())
+		return locate.Open(location)
+	})
 }
 
 func TestCommitProtocolInHDFS(t *testing.T) {
@@ -49,6 +65,7 @@ func TestConformanceOfHadoopsOwnClient(t *testing.T) {
 	require.NoError(t, err)
 	files := &yarn.FileServer{Spark: spark, Settings: job.Spark{Conf: map[string]string{
 		mountTable + "/mounted": location.URI(""),
+		strictUmask:             "077",
 		mountTable + "/disk":    "file://" + t.TempDir(),
 	}}}
 	defer files.Close()
@@ -60,9 +77,37 @@ func TestConformanceOfHadoopsOwnClient(t *testing.T) {
 	storetest.Run(t, func(t *testing.T) store.Store { return open(t, freshHDFS(t)) })
 	storetest.Run(t, func(t *testing.T) store.Store { return open(t, "viewfs://all/mounted/"+t.Name()) })
 
+	t.Run("default ACLs", func(t *testing.T) { followsDefaultACLs(t, files.Socket) })
+
 	unsafe := open(t, "viewfs://all/disk/store")
 	require.NoError(t, unsafe.MkdirRoot(t.Context()))
 	require.ErrorContains(t, unsafe.Mkdir(t.Context(), "job"), "it is on file, which has no atomic rename")
+}
+
+// followsDefaultACLs compares the native client with Hadoop's, in a folder that the serving account must read.
+func followsDefaultACLs(t *testing.T, hadoopsClient jvm.Locator) {
+	s := hdfsSandbox(t)
+	s.askHDFS(http.MethodPut, s.store, "MKDIRS", nil)
+	s.askHDFS(http.MethodPut, s.store, "MODIFYACLENTRIES&aclspec=default:user:serving:r-x", nil)
+	location, err := locate.Resolve(s.store, "", locate.Identity{Settings: map[string]string{strictUmask: "077"}})
+	s.NoError(err)
+	write := func(client store.Store, folder string) (modes []string) {
+		defer client.Close()
+		s.NoError(client.Mkdir(t.Context(), folder))
+		s.NoError(client.Create(t.Context(), folder+"/model", strings.NewReader("weights"), store.Inherited))
+		s.NoError(client.Create(t.Context(), folder+"/token", strings.NewReader("secret"), store.OwnerOnly))
+		for _, name := range []string{"", "/model", "/token"} {
+			modes = append(modes, s.statHDFS(s.store+"/"+folder+name).Permission)
+		}
+		return modes
+	}
+	// With an ACL, the group's digit is the most that the serving account may do.
+	want := []string{"755", "644", "600"}
+	s.Equal(want, write(jvm.Open(location, hadoopsClient), "hadoop"))
+	s.Equal(want, write(locate.Open(location), "native"))
+	s.Equal([]string{"700", "600", "600"}, write(locate.Open(cache.Private(location)), "cache"))
+	s.askHDFS(http.MethodPut, s.store, "REMOVEDEFAULTACL", nil)
+	s.Equal([]string{"700", "600", "600"}, write(locate.Open(location), "plain"))
 }
 
 func TestErasureCodingAndViewFSInYARNClientMode(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -15,16 +16,7 @@ import (
 )
 
 // secureCluster is a small Kerberized cluster of the test's own. env has settings for devcluster.
-func secureCluster(t *testing.T, env ...string) cluster {
-	jvmLanes.enter(t)
-	c := cluster(filepath.Join(built, t.Name()))
-	t.Cleanup(func() { c.run(t, "down") })
-	output, err := c.command(env, "up", "--secure", "--small")
-	if err != nil {
-		t.Fatal(err, output)
-	}
-	return c
-}
+func secureCluster(t *testing.T, env ...string) cluster { return ownCluster(t, "--secure", env...) }
 
 // secureSandbox has ada's ticket, and a store in her home folder.
 func secureSandbox(t *testing.T, secure cluster) *sandbox {
@@ -39,7 +31,7 @@ const tokenLife = 70 * time.Second
 
 func TestKerberosWithPrivacy(t *testing.T) {
 	shortTokens := fmt.Sprint("DEVCLUSTER_TOKEN_SECONDS=", tokenLife.Seconds())
-	secure := secureCluster(t, "DEVCLUSTER_PROTECTION=privacy", shortTokens)
+	secure := ownCluster(t, "--secure --encrypted", "DEVCLUSTER_PROTECTION=privacy", shortTokens)
 	s := secureSandbox(t, secure)
 	s.outlivesTheFirstToken(secure)
 	s.setenv("KRB5CCNAME=FILE:" + secure.path("kdc", "ada.ticket"))
@@ -70,7 +62,7 @@ while not os.path.exists(os.environ["E2E_SANDBOX"] + "/gate"):
 `).await("torchwick: application ")
 	submitted := time.Now()
 	c.await("committed checkpoint")
-	s.goesThroughHadoopsClient(login...)
+	s.goesDirectly(login...)
 
 	var keytabs []string
 	s.NoError(filepath.WalkDir(secure.path(), func(path string, _ fs.DirEntry, _ error) error {
@@ -87,6 +79,10 @@ while not os.path.exists(os.environ["E2E_SANDBOX"] + "/gate"):
 	s.killDaemonOf(secure, "namenode")
 	secure.run(s.t, "up")
 	c.commitsAgain()
+	// While the NameNode was down the agent may have turned to the driver, but not for good.
+	c.until("the direct route", func() bool { return s.status(login...).Executors[0].Route == job.RouteDirect })
+	c.commitsAgain()
+	s.goesDirectly(login...)
 	s.open()
 	c.exits(0)
 	status := s.status(login...)
@@ -97,12 +93,15 @@ while not os.path.exists(os.environ["E2E_SANDBOX"] + "/gate"):
 }
 
 func (s *sandbox) runsEveryCommandAfterKinit(secure cluster) {
+	// The store and the cache are those of ada, whom auth_to_local makes of this principal.
+	s.setenv("KRB5CCNAME=" + filepath.Join(s.top, "ticket"))
+	s.kinit(secure, "capitals", "ADA")
 	s.chainJob(0, 1)
 	secure.run(s.t, "dfs", "-put", filepath.Join(s.top, "clicks"), "/user/ada/clicks")
 	s.plan("01", `{"pause": true}`)
 	c := s.hourly(s.onYARN("cluster"), "--to @1 --set data.path=hdfs:///user/ada/clicks/dt={date}/hour={hour}")
 	c.await("01 starts warm with 10 rows")
-	s.goesThroughHadoopsClient()
+	s.goesDirectly()
 	s.run("kill")
 	s.Equal(api.Killed, c.gives(143, "published failed").State)
 
@@ -110,15 +109,38 @@ func (s *sandbox) runsEveryCommandAfterKinit(secure cluster) {
 	s.run("checkpoints", "publish", "2026-03-01T00")
 	s.Equal("00", s.lineage("published"))
 	restore()
+	s.servesAgainAfterKinit(secure)
 	s.readsTheStoreAfterKinit(secure)
 }
 
-// goesThroughHadoopsClient checks the way to the store that a live run has taken.
-func (s *sandbox) goesThroughHadoopsClient(login ...string) {
+func (s *sandbox) kinit(secure cluster, keytab, principal string) {
+	s.exec("kinit", "-kt", secure.path("kdc", keytab+".keytab"), principal).exits(0)
+}
+
+// servesAgainAfterKinit has `serve` connect anew while there is no ticket.
+func (s *sandbox) servesAgainAfterKinit(secure cluster) {
+	c, address := s.serve()
+	defer func() { s.signal(c.process.Process.Pid, syscall.SIGTERM) }()
+	says := func(text string) func() bool {
+		return func() bool {
+			_, page := s.get(address)
+			return strings.Contains(page, text)
+		}
+	}
+	s.poll("the job", says("chain"))
+	s.exec("kdestroy").exits(0)
+	s.killDaemonOf(secure, "namenode")
+	secure.run(s.t, "up")
+	s.poll("the missing ticket", says("there is no ticket"))
+	s.kinit(secure, "capitals", "ADA")
+	s.poll("the job again", func() bool { return says("chain")() && !says("there is no ticket")() })
+}
+
+// goesDirectly checks the way to the store that a live run has taken.
+func (s *sandbox) goesDirectly(login ...string) {
 	status := s.status(login...)
-	s.Equal("hadoop", status.Driver.Route)
-	s.Equal(job.RouteDriver, status.Executors[0].Route)
-	s.run(append(login, "status")...).says("the native client cannot use Kerberos delegation tokens")
+	s.Equal("native", status.Driver.Route, status.Driver.RouteReason)
+	s.Equal(job.RouteDirect, status.Executors[0].Route, status.Executors[0].RouteReason)
 }
 
 // readsTheStoreAfterKinit uses the gateway's commands on a run that has ended, and then lets the ticket lapse.

@@ -93,7 +93,6 @@ time.sleep(600)
 `
 
 func (s *sandbox) survivesRetriedQueriesAndLostExecutors(python string) {
-	// Only Hadoop's own client reads viewfs, on the gateway and in the run.
 	s.write("../notes/note", "a note")
 	notes := freshHDFS(s.t)
 	s.copyToHDFS(filepath.Join(s.top, "notes"), notes)
@@ -105,7 +104,11 @@ executors: 2
 resources: {memory: 1g}
 inputs: {note: "viewfs://all/notes/note"}
 env: {NOTE: "{input.note}"}
-spark: {conf: {spark.executor.memory: 1g, `+mountTable+`/notes: "hdfs://dev`+notes[len("hdfs://"):]+`"}}
+spark:
+  conf:
+    spark.executor.memory: 1g
+    spark.hadoop.torchwick.hdfs.client: hadoop
+    `+mountTable+`/notes: "hdfs://dev`+notes[len("hdfs://"):]+`"
 `)
 	s.job = words("--name query")
 	c := s.submit("-f job.yaml", python, []string{"--set", "data.sql=" + failingOnce})

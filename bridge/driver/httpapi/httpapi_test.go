@@ -91,6 +91,9 @@ func newFakeDriver() *fakeDriver { return &fakeDriver{file: strings.NewReader(""
 
 func (d *fakeDriver) handler() http.Handler {
 	backend := Backend{Coordinator: d, Status: d, Log: d, Inputs: d, Checkpoints: d}
+	backend.Tokens = func(context.Context, string) (protocol.DelegationToken, error) {
+		return protocol.DelegationToken{}, nil
+	}
 	return NewHandler(backend, Tokens{Read: "read", Control: "control", Agent: "agent"})
 }
 
