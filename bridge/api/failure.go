@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"syscall"
 )
 
 // The exit codes, beside 0 and 128 plus a signal's number.
@@ -76,12 +77,43 @@ func (k FailureKind) ExitCode() int {
 	}
 }
 
+// Scope says what a failure is a fault of, and so what may mend it.
+type Scope string
+
+// The scopes.
+const (
+	// ScopeScript is mended, if at all, by starting the ranks again.
+	ScopeScript Scope = "script"
+	// ScopeNode is mended by another container.
+	ScopeNode Scope = "node"
+	// ScopeStore is mended by another checkpoint, or by whoever runs the store.
+	ScopeStore Scope = "store"
+	// ScopeJob would come again wherever the job ran.
+	ScopeJob Scope = "job"
+)
+
+// Scope is what this kind of failure is a fault of, unless more is known.
+func (k FailureKind) Scope() Scope {
+	switch k {
+	case FailException, FailExit, FailSignal, FailHang, FailUneven, FailOutOfMemory, FailNoProgress, FailPosition,
+		FailOutput:
+		return ScopeScript
+	case FailExecutorLost, FailPreempted, FailDriverLost, FailDevice, FailMPI:
+		return ScopeNode
+	case FailStore, FailDamaged:
+		return ScopeStore
+	default:
+		return ScopeJob
+	}
+}
+
 // AskDoctor is how a remedy names the command that checks a cluster.
 const AskDoctor = "`torchwick doctor --cluster`"
 
 // Failure is the root cause of a failed attempt or run.
 type Failure struct {
 	Kind     FailureKind `json:"kind"`
+	Scope    Scope `json:"scope,omitempty"`
 	Executor *int        `json:"executor,omitempty"`
 	Host     string      `json:"host,omitempty"`
 	Rank     *int        `json:"rank,omitempty"`
@@ -98,6 +130,8 @@ type Failure struct {
 	Origin string `json:"origin,omitempty"`
 	// Line is the innermost line of the user's own code in the traceback, for an error that has ended the run.
 	Line string `json:"line,omitempty"`
+	// IsDiskFull is true, within an agent, if the executor's own disk had no room.
+	IsDiskFull bool `json:"-"`
 }
 
 // Error makes a Failure usable as an error that keeps its kind and remedy.
@@ -125,8 +159,11 @@ func AsFailure(err error, kind FailureKind) *Failure {
 	if errors.As(err, &failure) {
 		return failure
 	}
-	return &Failure{Kind: kind, Message: err.Error()}
+	return &Failure{Kind: kind, Message: err.Error(), IsDiskFull: IsDiskFull(err)}
 }
+
+// IsDiskFull reports whether a write to a local file has found no room.
+func IsDiskFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
 
 // UsageError is bad input, found before anything was started.
 type UsageError struct{ error }

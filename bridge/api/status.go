@@ -50,6 +50,8 @@ type Status struct {
 	Executors   []ExecutorStatus `json:"executors"`
 	Checkpoints []Checkpoint     `json:"checkpoints"`
 	Failure     *Failure         `json:"failure"`
+	// WorldSizes holds the latest sizes that the first group has trained at, oldest first. The last is its present one.
+	WorldSizes []WorldSize `json:"world_sizes,omitempty"`
 	// Windows holds the windows that the run has reached so far.
 	Windows []WindowStatus `json:"windows"`
 	// Late holds the served model's recent windows whose files have changed since they were trained, oldest first.
@@ -99,6 +101,14 @@ func NewStatus(plan *job.Plan, now time.Time) Status {
 	return status
 }
 
+// WorldSize is a size of the gang, and since when and from which step it has trained at it.
+type WorldSize struct {
+	Ranks     int       `json:"ranks"`
+	Executors int       `json:"executors"`
+	From      time.Time `json:"from"`
+	Step      int64     `json:"step"`
+}
+
 // Commits counts a run's checkpoints, those that retention has removed included.
 type Commits struct {
 	Count int `json:"count"`
@@ -116,12 +126,14 @@ func (s *Status) MarkLostIfExpired(now time.Time) {
 // Over reports whether there is nothing more to wait for.
 func (s *Status) Over() bool { return s.State.Ended() || s.State == Lost }
 
-// First is the status of the first executor's first rank, which is zero before there is one.
+// First is the status of the first group's rank 0, which is zero before there is one.
 func (s *Status) First() RankStatus {
-	if len(s.Executors) == 0 || len(s.Executors[0].Ranks) == 0 {
-		return RankStatus{}
+	for _, executor := range s.Executors {
+		if len(executor.Ranks) > 0 && executor.Ranks[0].Rank == 0 {
+			return executor.Ranks[0]
+		}
 	}
-	return s.Executors[0].Ranks[0]
+	return RankStatus{}
 }
 
 // ExitCode is the run's result. A run that has not ended has none, which counts as ExitCluster.
@@ -171,6 +183,8 @@ type DriverStatus struct {
 	Route       string `json:"route,omitempty"`
 	RouteReason string `json:"route_reason,omitempty"`
 	SparkUI     string `json:"spark_ui,omitempty"`
+	// Goroutines would show a leak in a long run.
+	Goroutines int `json:"goroutines,omitempty"`
 }
 
 // GroupStatus is one DDP world's result and what it has used of its budget.
@@ -181,7 +195,9 @@ type GroupStatus struct {
 	// Window is the one that is being trained. Restarts counts within it, and EarlierRestarts before it.
 	Window          string `json:"window,omitempty"`
 	EarlierRestarts int    `json:"earlier_restarts,omitempty"`
-	// Preemptions counts the preemptions since the last commit.
+	// RestartTimes holds the times of the restarts that count, under recovery.restart_window.
+	RestartTimes []time.Time `json:"restart_times,omitempty"`
+	// Preemptions counts the preemptions, and the losses that an elastic gang has gone on after, since the last commit.
 	Preemptions int      `json:"preemptions"`
 	Failure     *Failure `json:"failure,omitempty"`
 }
@@ -198,6 +214,8 @@ type ExecutorStatus struct {
 	// Heard is the time of its last heartbeat, and MemoryBytes what its ranks held together then.
 	Heard       time.Time  `json:"heard,omitzero"`
 	MemoryBytes int64      `json:"memory_bytes,omitempty"`
+	// Goroutines counts the agent's.
+	Goroutines int `json:"goroutines,omitempty"`
 	Inventory   *Inventory `json:"inventory,omitempty"`
 	Devices     []Device   `json:"devices,omitempty"`
 	Reach       *Reach     `json:"reach,omitempty"`

@@ -122,9 +122,12 @@ func move(ctx context.Context, s store.Store, source, folder string, file format
 // That of an incremental one has its new packs, and seal gives training.ErrBaseLost if an older one cannot be used.
 func seal(ctx context.Context, s store.Store, folder string, manifest *format.Manifest) (err error) {
 	record := store.EncodeRecord(manifest)
-	if manifest.IsIncremental() {
+	switch {
+	case manifest.IsIncremental():
 		err = checkIncremental(manifest, len(record))
-	} else {
+	case len(record) > maxManifest:
+		err = fmt.Errorf("%w: it has more files than a manifest can list; save fewer", training.ErrUncommittable)
+	default:
 		err = checkSizes(ctx, s, folder, manifest.Files)
 	}
 	if err != nil {
@@ -158,7 +161,7 @@ func checkIncremental(manifest *format.Manifest, size int) error {
 		}
 	}
 	switch {
-	case size <= store.MaxRecord:
+	case size <= maxManifest:
 		return nil
 	case hasDeltas:
 		return fmt.Errorf("%w: it has more deltas than a manifest can list", training.ErrBaseLost)

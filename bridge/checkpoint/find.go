@@ -66,7 +66,7 @@ func describe(ctx context.Context, run runstore.Run, listed []format.Checkpoint)
 		switch {
 		case readErr == nil:
 			described = append(described, manifest.Checkpoint)
-		case errors.Is(readErr, store.ErrDamaged):
+		case store.IsUnreadable(readErr):
 			c.URI = run.Store.Location().URI(Folder(c))
 			described = append(described, c)
 		case !errors.Is(readErr, ErrNotFound):

@@ -22,6 +22,8 @@ const (
 	ManifestName = "_torchwick.json"
 	// MaxFiles bounds one executor's part of a checkpoint.
 	MaxFiles = 20_000
+	// maxManifest has room for so many files with the longest paths.
+	maxManifest = 256 << 20
 )
 
 var idShape = regexp.MustCompile(`^(.+?)(?:-e(\d{1,9})|-w(\d{8}T\d{4}Z))?-c(\d{1,9})$`)
@@ -67,7 +69,7 @@ func ReadManifest(ctx context.Context, source store.Reader, c format.Checkpoint)
 }
 
 func readManifestFile(ctx context.Context, source store.Reader, name string) (*format.Manifest, error) {
-	data, err := store.ReadFile(ctx, source, name)
+	data, err := store.ReadFileUpTo(ctx, source, name, maxManifest)
 	if err != nil {
 		return nil, err
 	}

@@ -55,6 +55,22 @@ func Reshards(m *format.Manifest, world int) bool {
 	return m.Kind.Sharded() && saved != world && saved > 0 && countRanks(m, layoutName) == saved
 }
 
+// WhyFixed says why only a gang of the size that has saved a checkpoint can start from it. It is empty if any can.
+func WhyFixed(m *format.Manifest) string {
+	states := countRanks(m, pickleName)
+	if m.Kind.Sharded() && countRanks(m, layoutName) < states {
+		return "it holds a state for each rank, as torchwick.save(per_rank=True) makes"
+	}
+	if m.Kind != format.SaveSnapshot {
+		return ""
+	}
+	names := onlyInParts(m)
+	if len(names) > 0 {
+		return "only an executor other than the first has written " + names[0] + " into {checkpoint_dir}"
+	}
+	return ""
+}
+
 // Deferrable picks the files of an executor's view of which its ranks may need little or nothing, largest first.
 func Deferrable(m *format.Manifest, view []Entry, groupRank, executors, ranks int) (deferrable []Entry) {
 	reshards := Reshards(m, executors*ranks)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"errors"
 	"io"
 	"io/fs"
 	"net"
@@ -14,6 +15,7 @@ import (
 	"strconv"
 
 	"torchwick/bridge/protocol"
+	"torchwick/bridge/store"
 )
 
 // Agent is an agent's way to its driver.
@@ -98,8 +100,15 @@ func (a *Agent) OpenRange(ctx context.Context, name string, offset, length int64
 }
 
 // Inputs waits until the driver has listed a window's inputs, and returns this agent's part of them.
-func (a *Agent) Inputs(ctx context.Context, window string) (inputs protocol.ExecutorInputs, err error) {
-	query := url.Values{"executor": {strconv.Itoa(a.id.Executor)}, "window": {window}}
+func (a *Agent) Inputs(
+	ctx context.Context, window string, ranks protocol.RankRange,
+) (inputs protocol.ExecutorInputs, err error) {
+	query := url.Values{
+		"window": {window},
+		"first":  {strconv.Itoa(ranks.First)},
+		"count":  {strconv.Itoa(ranks.Count)},
+		"world":  {strconv.Itoa(ranks.World)},
+	}
 	err = a.call(ctx, http.MethodGet, protocol.PathInputs, query, nil, &inputs)
 	return inputs, err
 }
@@ -128,5 +137,18 @@ func (a *Agent) download(ctx context.Context, path string, query url.Values) (io
 	if err != nil {
 		return nil, err
 	}
-	return response.Body, nil
+	return fileBody{response}, nil
 }
+
+// fileBody is a file that the driver sends. It may end early, with the reason after it.
+type fileBody struct{ response *http.Response }
+
+func (b fileBody) Read(p []byte) (int, error) {
+	n, err := b.response.Body.Read(p)
+	if errors.Is(err, io.EOF) && b.response.Trailer.Get(protocol.TrailerError) != "" {
+		return n, store.ErrMissingBlock
+	}
+	return n, err
+}
+
+func (b fileBody) Close() error { return b.response.Body.Close() }

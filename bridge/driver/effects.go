@@ -96,7 +96,7 @@ func (e *effectRunner) commit(draft training.Draft) {
 		e.post(gang.CommitFailed{Group: draft.Manifest.Group, Err: err})
 		return
 	}
-	e.post(gang.Committed{Checkpoint: manifest.Checkpoint})
+	e.post(gang.Committed{Checkpoint: manifest.Checkpoint, WhyFixed: checkpoint.WhyFixed(manifest)})
 }
 
 // retire does not check the fence. A removal that outlasts the run finds the fence sealed by this very driver, which

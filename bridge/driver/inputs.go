@@ -65,10 +65,11 @@ func (s *inputServer) requested(id string) (inputs.WindowInputs, error) {
 	return s.get(s.ctx, windows[i])
 }
 
-// ForExecutor puts an error of the listing into its answer, so that the agent fails its attempt with it.
-func (s *inputServer) ForExecutor(window string, executor int) (protocol.ExecutorInputs, error) {
-	if executor >= s.plan.Executors {
-		return protocol.ExecutorInputs{}, fmt.Errorf("the run has no such executor: %w", fs.ErrInvalid)
+// ForRanks puts an error of the listing into its answer, so that the agent fails its attempt with it. The ranks may be
+// those of an earlier world, whose rows a resumed pass has yet to finish.
+func (s *inputServer) ForRanks(window string, ranks protocol.RankRange) (protocol.ExecutorInputs, error) {
+	if ranks.Count < 1 || ranks.Count > s.plan.Work.Ranks || ranks.First > ranks.World-ranks.Count {
+		return protocol.ExecutorInputs{}, fmt.Errorf("no executor has such ranks: %w", fs.ErrInvalid)
 	}
 	all, err := s.requested(window)
 	own := protocol.ExecutorInputs{InputsID: all.ID(), Inputs: all.Inputs, Chained: s.plan.Hourly != nil}
@@ -76,13 +77,11 @@ func (s *inputServer) ForExecutor(window string, executor int) (protocol.Executo
 		own.Failure = api.AsFailure(err, api.FailInput)
 		return own, nil
 	}
-	ranks := s.plan.Work.Ranks
-	firstRank := executor * ranks % s.plan.World()
 	own.DiskMiB = s.plan.DiskMiB()
 	own.Datasets = map[string]*protocol.Shard{}
 	listed := all.AllData()
 	for name, data := range s.plan.AllData() {
-		shard := dataset.Shard(listed[name], s.plan.World(), firstRank, ranks)
+		shard := dataset.Shard(listed[name], ranks.World, ranks.First, ranks.Count)
 		shard.Columns = data.Columns
 		shard.Stream = data.Stream
 		if name == "" {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"runtime"
 	"sync"
 	"time"
 
@@ -45,6 +46,7 @@ func (b *statusBoard) current() (api.Status, error) {
 func (b *statusBoard) complete(status api.Status) api.Status {
 	status.ApplicationID = b.applicationID
 	status.Driver = new(b.driver)
+	status.Driver.Goroutines = runtime.NumGoroutine()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	status.Windows = append(status.Windows, b.windows...)

@@ -13,7 +13,9 @@ import (
 	"torchwick/bridge/driver/httpapi"
 	"torchwick/bridge/gang"
 	"torchwick/bridge/job"
+	"torchwick/bridge/retry"
 	"torchwick/bridge/runstore"
+	"torchwick/bridge/store"
 )
 
 // storedRun is what a driver finds in the store. If the status has ended, nothing else is set.
@@ -28,13 +30,28 @@ type storedRun struct {
 
 // takeOver makes this driver the run's only writer. It fences any earlier driver before it reads the run's state, so
 // that the state cannot change afterwards.
-func takeOver(ctx context.Context, plan *job.Plan, run runstore.Run, attempt int) (storedRun, error) {
-	fence, fenceErr := run.TakeOver(ctx, attempt)
+func takeOver(ctx context.Context, plan *job.Plan, run runstore.Run, attempt int) (stored storedRun, err error) {
+	takeFence := run.TakeOver
+	err = store.Retry(ctx, plan.Recovery.StoreTimeout.Duration, func() error {
+		fence, fenceErr := takeFence(ctx, attempt)
+		if !store.IsPermanent(fenceErr) {
+			// The rename may have taken place, whatever came of it.
+			takeFence = run.Reclaim
+		}
+		stored, err = readRun(ctx, plan, run, fence, fenceErr)
+		return err
+	})
+	return stored, err
+}
+
+func readRun(
+	ctx context.Context, plan *job.Plan, run runstore.Run, fence *runstore.Fence, fenceErr error,
+) (storedRun, error) {
 	status, err := run.Status(ctx)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && plan.Store.HDFS == nil:
-		return storedRun{}, errors.New("this host does not see that folder: " +
-			"in cluster mode use hdfs://, or a folder that all nodes share")
+		return storedRun{}, retry.Permanent(errors.New("this host does not see that folder: " +
+			"in cluster mode use hdfs://, or a folder that all nodes share"))
 	case err != nil:
 		return storedRun{}, err
 	case status.State.Ended() && fenceErr == nil:

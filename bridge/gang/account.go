@@ -18,6 +18,7 @@ type account struct {
 	causes   map[api.FailureKind]int
 	commits  api.Commits
 	history  api.History
+	sizes []api.WorldSize
 }
 
 // newAccount continues from the stored status. What a lost driver's ranks trained after their last checkpoint is lost
@@ -29,6 +30,7 @@ func newAccount(step *step, stored api.Status) *account {
 		causes:   map[api.FailureKind]int{},
 		commits:  stored.Commits,
 		history:  api.NewHistory(),
+		sizes: stored.WorldSizes,
 	}
 	maps.Copy(a.causes, stored.Causes)
 	if len(a.timeline.Spans) == 0 || a.timeline.Seconds == nil {
@@ -83,6 +85,20 @@ func (a *account) loseWork(work failedWork) {
 func (a *account) recordRestart(cause *api.Failure) {
 	a.causes[cause.Kind]++
 	a.history.Mark(a.step.now, "restart", cause.Message)
+}
+
+// maxSizes bounds the world sizes that the status lists.
+const maxSizes = 200
+
+// recordSize reports whether the gang has had another size before.
+func (a *account) recordSize(executors, ranksEach int, step int64) (isResized bool) {
+	size := api.WorldSize{Ranks: executors * ranksEach, Executors: executors, From: a.step.now, Step: step}
+	count := len(a.sizes)
+	if count > 0 && a.sizes[count-1].Executors == executors {
+		return false
+	}
+	a.sizes = append(a.sizes[max(0, count+1-maxSizes):], size)
+	return count > 0
 }
 
 func (a *account) recordCommit(c format.Checkpoint, took time.Duration) {

@@ -31,11 +31,21 @@ type attempt struct {
 	savedAt    time.Time
 	// steppedAt and workedAt are when a running rank last made a step, and progress of any kind but an exit.
 	steppedAt, workedAt time.Time
+	// These are when the gang was formed, when its ranks were started, and when rank 0 was seen to have made a step.
+	formedAt, runningAt, firstStepAt time.Time
+	// terminatedAt is when a rank was seen to have exited after a SIGTERM from outside.
+	terminatedAt time.Time
 }
+
+// startCost is how long the attempt has taken to its first step, or without one to the start of its ranks.
+func (a *attempt) startCost() time.Duration { return cmp.Or(a.firstStepAt, a.runningAt).Sub(a.formedAt) }
 
 func (a *attempt) noteProgress(made progress, now time.Time) {
 	if made.stepped {
 		a.steppedAt = now
+	}
+	if a.firstStepAt.IsZero() && a.roster.leadSteps() > 0 {
+		a.firstStepAt = now
 	}
 	if made.worked {
 		a.workedAt = now
@@ -146,7 +156,7 @@ func (a *attempt) modelFaults(savedSteps int64) format.ModelFaults {
 }
 
 // draft describes the checkpoint that a staged save will become. The parts are by group rank.
-func (a *attempt) draft(parts map[int]protocol.Save, number int, now time.Time) training.Draft {
+func (a *attempt) draft(parts map[int]protocol.Save, number int, isFinal bool, now time.Time) training.Draft {
 	save := parts[0]
 	checkpoint := format.Checkpoint{
 		ID:            training.CheckpointID(a.plan.Run, a.plan.Mode, a.group, a.windowID(), number),
@@ -157,7 +167,7 @@ func (a *attempt) draft(parts map[int]protocol.Save, number int, now time.Time) 
 		Step:          a.start.step() + save.Steps,
 		Committed:     now,
 		Kind:          save.Kind,
-		Final:         save.ID.IsFinal(),
+		Final:         isFinal,
 		Window:        a.windowID(),
 		WindowAttempt: a.round.WindowAttempt,
 		Worked:        a.worked(),

@@ -1,6 +1,7 @@
 package gang
 
 import (
+	"fmt"
 	"slices"
 
 	"torchwick/bridge/checkpoint/retention"
@@ -20,6 +21,13 @@ func (p startingPoint) step() int64 {
 		return 0
 	}
 	return p.checkpoint.Step
+}
+
+func (p startingPoint) String() string {
+	if p.checkpoint == nil {
+		return "the beginning"
+	}
+	return fmt.Sprintf("checkpoint %s (step %d)", p.checkpoint.ID, p.checkpoint.Step)
 }
 
 // resumes reports whether the attempt continues from a checkpoint of its own round.
@@ -107,6 +115,9 @@ func (l *checkpointList) nextNumber() int {
 func (l *checkpointList) canResume(c format.Checkpoint) bool {
 	return !l.unusable[c.ID] && !l.retiring[c.ID] && c.PositionUnknown == ""
 }
+
+// canResumeNewest reports whether a restart would go on from the round's last checkpoint.
+func (l *checkpointList) canResumeNewest() bool { return len(l.own) > 0 && l.canResume(l.own[len(l.own)-1]) }
 
 // newestResumable returns the round's newest checkpoint that can be resumed from, or nil.
 func (l *checkpointList) newestResumable() *format.Checkpoint {

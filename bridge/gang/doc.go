@@ -21,6 +21,9 @@
 //	 └────────────────► ended ◄────── the last save is committed, or can never be ───────────────────────┘
 //	Finish, Kill or Abort
 //
+// An elastic group trains on those of its executors that have started, and the others are spares. After a loss it
+// passes through stopping and gathering without a wait, and it takes the same way to grow.
+//
 // A driver that replaces a lost one starts in resting too. At Begin it counts the interrupted attempt as failed, unless
 // the round's final checkpoint is already in the store.
 //
@@ -30,6 +33,7 @@
 //
 //	roster, slot       the executors, and the latest report of each
 //	membership         which agents are accepted, and which are given up
+//	resizer            which executors an elastic gang trains on, and when it grows
 //	attempt            what the present attempt started from, and what it has trained
 //	failureLog         the attempt's failures, and which of them is the root cause
 //	hangDetector       whether the ranks have stopped making progress
@@ -39,5 +43,5 @@
 //	outputKeeper       which saves came before the outputs, and whether those are safe in the store
 //	checkpointList     which checkpoint to start from, and which to remove
 //
-// All groups share the hostAvoidance, the recoveredFailures and the account of where the time has gone.
+// All groups share the hostAvoidance, the peers, the recoveredFailures and the account of where the time has gone.
 package gang

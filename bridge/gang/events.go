@@ -1,6 +1,8 @@
 package gang
 
 import (
+	"cmp"
+
 	"torchwick/bridge/api"
 	"torchwick/bridge/diagnose"
 	"torchwick/bridge/format"
@@ -25,7 +27,11 @@ type (
 		Loss diagnose.Loss
 	}
 	// Committed is the outcome of a Commit that took place.
-	Committed struct{ Checkpoint format.Checkpoint }
+	Committed struct {
+		Checkpoint format.Checkpoint
+		// WhyFixed says why no gang of another size can start from it, or is empty.
+		WhyFixed string
+	}
 	// CommitFailed is the outcome of a Commit that returned an error. The commit may have taken place all the same.
 	CommitFailed struct {
 		Group int
@@ -47,6 +53,8 @@ type (
 	// Finish ends a run of several rounds after its last.
 	Finish struct{}
 )
+
+func (e ExecutorRemoved) loss() diagnose.Loss { return cmp.Or(e.Loss, diagnose.LostBecause(e.Reason)) }
 
 // Effect is something to do.
 type Effect interface{ isEffect() }

@@ -23,12 +23,13 @@ type failureLog struct {
 	step   *step
 	roster *roster
 	stacks *stackRequests
+	peers *peers
 
 	// reports has one entry for each slot that has failed, in the order in which that became known.
 	reports []*failureReport
 	firstAt time.Time
-	// hang is set if the attempt was stopped for lack of progress.
-	hang *api.Failure
+	// hang is set if the attempt was stopped for lack of progress, and lostSave if a full disk has cost its last save.
+	hang, lostSave *api.Failure
 }
 
 // failureReport is what is known about one slot's failure.
@@ -45,6 +46,7 @@ type failureReport struct {
 func (l *failureLog) reset() {
 	l.reports = nil
 	l.hang = nil
+	l.lostSave = nil
 }
 
 func (l *failureLog) empty() bool { return len(l.reports) == 0 }
@@ -74,9 +76,13 @@ func (l *failureLog) explainLoss(sparkExecutor string, loss diagnose.Loss) {
 	}
 }
 
-// awaitsExplanation reports whether the cluster may still say why an executor was lost.
-func (l *failureLog) awaitsExplanation() bool {
-	return slices.ContainsFunc(l.reports, func(failure *failureReport) bool { return failure.unexplained != "" })
+// awaitsExplanation reports whether the cluster may still say why an executor was lost, after so long a wait. If no
+// agent has taken its place, then the loss is known from its farewell, which comes well before the cluster's word.
+func (l *failureLog) awaitsExplanation(waited time.Duration) bool {
+	return slices.ContainsFunc(l.reports, func(failure *failureReport) bool {
+		isEarly := !failure.slot.present() && waited < l.plan.Recovery.HeartbeatTimeout.Duration
+		return failure.unexplained != "" && (waited < settleTime || isEarly)
+	})
 }
 
 // primaryFailure returns the first failure that is not secondary, or nil.
@@ -110,7 +116,9 @@ func (l *failureLog) primaryFailure(startStep int64) *api.Failure {
 // mustStop reports whether the attempt has failed and should be stopped now. While all failures are secondary it waits
 // a little, since stopping would kill the rank that has the root cause before that rank could report it.
 func (l *failureLog) mustStop(startStep int64) bool {
-	if l.empty() {
+	// Whether a fault is one node's or the job's shows only once its peers have come as far.
+	canBeJudged := func(failure *failureReport) bool { return !l.peers.areAwaited(failure.slot) }
+	if !slices.ContainsFunc(l.reports, canBeJudged) {
 		return false
 	}
 	if l.primaryFailure(startStep) != nil {
@@ -129,7 +137,7 @@ func (l *failureLog) mustStop(startStep int64) bool {
 
 // rootCause explains an attempt that has failed or hung.
 func (l *failureLog) rootCause(startStep int64) *api.Failure {
-	cause := l.primaryFailure(startStep)
+	cause := cmp.Or(l.lostSave, l.primaryFailure(startStep))
 	// A hang gives way to a fault of the cluster: a frozen executor shows first as a hang of the others.
 	if l.hang != nil && (cause == nil || cause.Kind.ExitCode() == api.ExitTraining) {
 		return l.hang

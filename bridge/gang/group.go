@@ -3,6 +3,7 @@ package gang
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"torchwick/bridge/api"
@@ -20,6 +21,7 @@ type shared struct {
 	hosts     *hostAvoidance
 	recovered *recoveredFailures
 	account   *account
+	peers *peers
 	// keepStacks puts the stacks of all the run's ranks into its history.
 	keepStacks func()
 }
@@ -33,6 +35,7 @@ type group struct {
 
 	roster      *roster
 	members     *membership
+	resizer *resizer
 	startup     *startup
 	attempt     *attempt
 	failures    *failureLog
@@ -51,7 +54,9 @@ type group struct {
 	// version rises with each change that the agents must hear of.
 	version int64
 	// window is the ID of the one that is being trained, in an hourly run.
-	window  string
+	window string
+	// trainedWith has the software of an elastic gang, once that has been formed.
+	trainedWith *api.ExecutorStatus
 	outcome outcome
 	// imposed is the result that the group will have once it has stopped, if that is decided already.
 	imposed *outcome
@@ -73,10 +78,12 @@ func newGroup(run shared, index int, stored api.GroupStatus, checkpoints []forma
 	size := plan.Executors / plan.Groups()
 	g.roster = newRoster(index*size, size)
 	g.roster.attempt = stored.Attempt
+	g.resizer = &resizer{plan: plan, step: step, roster: g.roster}
+	g.resizer.reset()
 	g.startup = &startup{plan: plan, label: g.label, roster: g.roster}
 	g.attempt = &attempt{plan: plan, group: index, roster: g.roster}
 	g.stacks = &stackRequests{step: step, reassign: g.reassign}
-	g.failures = &failureLog{plan: plan, step: step, roster: g.roster, stacks: g.stacks}
+	g.failures = &failureLog{plan: plan, step: step, roster: g.roster, stacks: g.stacks, peers: run.peers}
 	g.hangs = &hangDetector{plan: plan, step: step, label: g.label, roster: g.roster, stacks: g.stacks}
 	g.stragglers = &stragglerDetector{plan: plan, step: step, roster: g.roster}
 	g.checkpoints = newCheckpointList(step, g.label, plan.Checkpoints.Keep, checkpoints)
@@ -88,7 +95,8 @@ func newGroup(run shared, index int, stored api.GroupStatus, checkpoints []forma
 		roster:    g.roster,
 		committer: g.committer,
 		newDraft: func(parts map[int]protocol.Save) training.Draft {
-			draft := g.attempt.draft(parts, g.checkpoints.nextNumber(), step.now)
+			isFinal := parts[0].ID.IsFinal() && g.termination() == nil
+			draft := g.attempt.draft(parts, g.checkpoints.nextNumber(), isFinal, step.now)
 			afterOutputs := g.outputs.whyNotToResume(parts[0].ID)
 			draft.Manifest.PositionUnknown = cmp.Or(draft.Manifest.PositionUnknown, afterOutputs)
 			return draft
@@ -99,6 +107,7 @@ func newGroup(run shared, index int, stored api.GroupStatus, checkpoints []forma
 	g.members = &membership{
 		step:             step,
 		heartbeatTimeout: plan.Recovery.HeartbeatTimeout,
+		isElastic: plan.IsElastic(),
 		roster:           g.roster,
 		failures:         g.failures,
 		hosts:            run.hosts,
@@ -106,7 +115,9 @@ func newGroup(run shared, index int, stored api.GroupStatus, checkpoints []forma
 	}
 	g.policy = &restartPolicy{
 		maxRestarts:     plan.Recovery.MaxRestarts,
+		window: plan.Recovery.RestartWindow.Duration,
 		countsSteps:     countsSteps(plan),
+		times: stored.RestartTimes,
 		restarts:        stored.Restarts,
 		earlierRestarts: stored.EarlierRestarts,
 		preemptions:     stored.Preemptions,
@@ -122,6 +133,9 @@ func newGroup(run shared, index int, stored api.GroupStatus, checkpoints []forma
 		policy:      g.policy,
 		hosts:       run.hosts,
 		recovered:   run.recovered,
+		peers: run.peers,
+		account: run.account,
+		late: &lateLosses{step: step, patience: plan.Recovery.HeartbeatTimeout.Duration},
 	}
 	if stored.State.Ended() {
 		g.phase = ended
@@ -136,7 +150,7 @@ func (g *group) hear(s *slot, report *protocol.Report) {
 	if previous == nil {
 		return
 	}
-	if s.current(g.roster.attempt) != nil {
+	if s.current(g.roster.attempt) != nil && !s.isSpare {
 		s.startStep = g.attempt.start.step()
 		s.rates.update(report, g.run.step.now)
 		made := g.hangs.observe(previous, report)
@@ -151,19 +165,24 @@ func (g *group) hear(s *slot, report *protocol.Report) {
 			g.committer.noteMovement()
 			g.startup.noteMovement(previous, g.run.step.now)
 		}
-		if s.index == 0 {
+		if g.index == 0 && s == g.roster.lead() {
 			g.run.account.recordMetrics(previous, report, s.startStep)
 		}
 	}
 	g.members.checkReport(s)
+	g.screenSpare(s)
 }
 
 // committed takes a checkpoint that has reached the store.
-func (g *group) committed(c format.Checkpoint) {
+func (g *group) committed(event Committed) {
+	c := event.Checkpoint
 	steps, took := g.saves.committed(c)
 	g.attempt.savedSteps = steps
 	g.attempt.savedAt = g.run.step.now
-	g.policy.committed()
+	// A script that is terminated at every start, and saves each time, is getting nowhere.
+	if steps > 0 || g.termination() == nil {
+		g.policy.committed()
+	}
 	g.run.account.recordCommit(c, took)
 	size := human.Bytes(c.Bytes)
 	if g.run.plan.Checkpoints.Incremental {
@@ -171,11 +190,13 @@ func (g *group) committed(c format.Checkpoint) {
 	}
 	g.run.step.notef("%scommitted checkpoint %s (step %d, %s)", g.label, c.ID, c.Step, size)
 	g.checkpoints.add(c)
+	isRefused := g.refuseFixedState(c, event.WhyFixed)
 	switch {
 	case g.phase == ended:
-	case c.Final:
+	case c.Final && !isRefused:
 		g.succeed()
 	default:
+		g.growAtSnapshot(c)
 		g.reassign()
 		g.run.step.emit(SaveStatus{})
 	}
@@ -188,22 +209,24 @@ func (g *group) reassign() {
 }
 
 func (g *group) assignment(s *slot) protocol.Assignment {
+	if s.isSpare {
+		return protocol.Assignment{Version: g.version, Action: protocol.ActionWait, Attempt: g.roster.attempt}
+	}
 	var parent *format.Checkpoint
 	if g.run.plan.Work.UsesParent {
 		parent = g.checkpoints.parent()
 	}
-	groupRank := s.index - g.roster.lead().index
 	a := g.attempt
 	return protocol.Assignment{
 		Version:    g.version,
 		Action:     actions[g.phase],
 		Attempt:    g.roster.attempt,
 		Restarts:   g.policy.restarts,
-		GroupRank:  groupRank,
+		GroupRank:  s.groupRank,
 		GroupSize:  len(g.roster.slots),
 		Peer:       a.rendezvous.peer,
 		Master:     a.rendezvous.master,
-		Daemon:     a.rendezvous.daemon(groupRank),
+		Daemon:     a.rendezvous.daemon(s.groupRank),
 		RankTable:  a.rendezvous.rankTable,
 		Reach:      a.rendezvous.reach,
 		Window:     a.round.Window,
@@ -214,6 +237,7 @@ func (g *group) assignment(s *slot) protocol.Assignment {
 		BeganCold:  !g.checkpoints.hasParents(),
 		Parent:     protocol.NewCheckpoint(parent),
 		Saves:      g.saves.decision,
+		Hold: g.resizer.holds,
 		Dump:       g.stacks.number,
 	}
 }
@@ -227,12 +251,13 @@ func (g *group) addTo(status *api.Status) {
 		Restarts:        g.policy.restarts,
 		Window:          g.window,
 		EarlierRestarts: g.policy.earlierRestarts,
+		RestartTimes: slices.Clone(g.policy.times),
 		Preemptions:     g.policy.preemptions,
 		Failure:         failure,
 	})
 	status.Restarts += g.policy.earlierRestarts + g.policy.restarts
 	status.Checkpoints = append(status.Checkpoints, api.NewCheckpoints(g.checkpoints.all()...)...)
-	for _, s := range g.roster.slots {
+	for _, s := range g.roster.pool {
 		status.Executors = append(status.Executors, s.status(g.roster.attempt, g.stragglers.isSlow))
 	}
 	if failure != nil && (status.Failure == nil || failure.Kind.ExitCode() > status.Failure.Kind.ExitCode()) {
@@ -253,12 +278,14 @@ func (g *group) addTo(status *api.Status) {
 // activity is what the group is spending its time on.
 func (g *group) activity() api.Activity {
 	switch {
+	case !g.resizer.heldSince.IsZero():
+		return api.InSaving
 	case g.phase == running && (g.roster.leadSteps() > 0 || !countsSteps(g.run.plan)),
 		g.phase == stopping && g.run.account.isTraining():
 		return api.InTraining
 	case g.phase == finishing, g.phase == resting && g.attempt.started:
 		return api.InSaving
-	case g.phase == resting, g.phase == gathering && !g.roster.all((*slot).present):
+	case g.phase == resting, g.phase == gathering && g.startup.lacksExecutors():
 		return api.InQueue
 	}
 	return api.InStart

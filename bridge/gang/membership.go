@@ -1,7 +1,6 @@
 package gang
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -16,6 +15,7 @@ import (
 type membership struct {
 	step             *step
 	heartbeatTimeout job.Duration
+	isElastic bool
 	roster           *roster
 	failures         *failureLog
 	hosts            *hostAvoidance
@@ -30,6 +30,10 @@ type membership struct {
 // It returns nil if the report is outdated, or its agent cannot be used.
 func (m *membership) accept(s *slot, report *protocol.Report) (previous *protocol.Report) {
 	if report.Incarnation < s.minIncarnation {
+		return nil
+	}
+	if report.Leaving {
+		m.noteFarewell(s, report)
 		return nil
 	}
 	if s.present() && report.Incarnation > s.report.Incarnation {
@@ -49,13 +53,26 @@ func (m *membership) accept(s *slot, report *protocol.Report) (previous *protoco
 		s.evicted = true
 		return nil
 	case !s.present():
-		*s = slot{index: s.index, minIncarnation: report.Incarnation}
+		*s = slot{index: s.index, groupRank: s.groupRank, isSpare: s.isSpare, minIncarnation: report.Incarnation}
+		s.cameAt = m.step.now
 		previous = &protocol.Report{}
 	}
 	s.report = report
+	s.wasReady = s.wasReady && previous.Attempt == report.Attempt || hasBeenReady(report.State)
+	if s.startedAt.IsZero() && s.started() {
+		s.startedAt = m.step.now
+	}
 	s.heard = m.step.now
 	m.discardUploads(&previous.Saves, &report.Saves)
 	return previous
+}
+
+// noteFarewell lets an elastic gang go on at once. Any other has to wait for a replacement, and so waits for the
+// cluster's reason too.
+func (m *membership) noteFarewell(s *slot, report *protocol.Report) {
+	if m.isElastic && s.present() && s.report.Incarnation == report.Incarnation {
+		m.lose(s, diagnose.LostBecause("its container has ended"), false)
+	}
 }
 
 // checkReport records the failure that a slot's latest report shows, if any. An agent with a faulty device is replaced.
@@ -64,7 +81,7 @@ func (m *membership) checkReport(s *slot) {
 	isCurrent := s.current(m.roster.attempt) != nil
 	agentFailed := report.Failure != nil && (isCurrent || report.State == protocol.AgentStarting)
 	rankFailed := isCurrent && slices.ContainsFunc(report.Ranks, diagnose.Failing)
-	if m.closed || !agentFailed && !rankFailed {
+	if m.closed || s.isSpare || !agentFailed && !rankFailed {
 		return
 	}
 	failure := m.failures.recordFailure(s)
@@ -78,19 +95,28 @@ func (m *membership) checkReport(s *slot) {
 // reject shuts out the agent that sent the report, and asks the cluster for another executor.
 func (m *membership) reject(s *slot, report *protocol.Report) {
 	s.minIncarnation = report.Incarnation + 1
+	if m.hosts.avoids(report.Host) {
+		// An application master that has started again has not heard of the avoided hosts.
+		m.hosts.announce()
+	}
 	m.step.emit(Replace{report.SparkExecutor})
 }
 
-// replaceIfAvoided gives up a slot's agent if its host is to be avoided. That counts as no further failure.
+// dismiss gives up a slot's agent, and has it replaced. That counts as no further failure.
+func (m *membership) dismiss(s *slot) {
+	s.lost = true
+	m.reject(s, s.report)
+	m.step.emit(Assign{[]int{s.index}})
+}
+
 func (m *membership) replaceIfAvoided(s *slot) {
 	if s.present() && m.hosts.avoids(s.report.Host) {
-		s.lost = true
-		m.reject(s, s.report)
+		m.dismiss(s)
 	}
 }
 
 func (m *membership) checkHeartbeats() {
-	for _, s := range m.roster.slots {
+	for _, s := range m.roster.pool {
 		if !s.present() || m.closed || m.step.since(s.heard) <= m.heartbeatTimeout.Duration {
 			continue
 		}
@@ -104,8 +130,8 @@ func (m *membership) checkHeartbeats() {
 
 // executorRemoved gives up the agent on that executor. If it was given up before, the event may still explain why.
 func (m *membership) executorRemoved(event ExecutorRemoved) {
-	loss := cmp.Or(event.Loss, diagnose.LostBecause(event.Reason))
-	for _, s := range m.roster.slots {
+	loss := event.loss()
+	for _, s := range m.roster.pool {
 		if s.present() && s.report.SparkExecutor == event.SparkExecutor {
 			m.lose(s, loss, false)
 		}
@@ -125,6 +151,10 @@ func (m *membership) lose(s *slot, loss diagnose.Loss, replace bool) {
 	m.discardUploads(&s.report.Saves, &protocol.SaveReport{})
 	if replace {
 		m.step.emit(Replace{s.report.SparkExecutor})
+	}
+	if s.isSpare {
+		m.step.notef("%s", loss.Failure(s.index, s.report.Host).Message)
+		return
 	}
 	failure := m.failures.recordFailure(s)
 	if s.evicted {

@@ -64,6 +64,7 @@ func (g *group) halt(state api.State, failure *api.Failure) {
 
 // advance moves through as many phases as the reports and the time allow.
 func (g *group) advance() {
+	g.recordLateLosses(false)
 	for before := int64(-1); before != g.version && g.phase != ended; {
 		before = g.version
 		if g.phase == resting {
@@ -98,20 +99,23 @@ func (g *group) whileGathering() {
 	waited := g.run.step.since(g.phaseSince)
 	limit := g.run.plan.Recovery.StartTimeout.Duration
 	switch {
-	case g.roster.all((*slot).started):
+	case g.resizer.isComplete(waited > limit):
+		g.resizer.form()
 		failure := g.startup.versionFailure()
 		if failure != nil {
 			g.halt(api.Failed, failure)
 			g.enter(stopping)
 			return
 		}
+		g.trainedWith = new(g.roster.lead().software())
+		g.attempt.formedAt = g.run.step.now
 		g.attempt.start = g.checkpoints.chooseStart()
 		g.attempt.rendezvous.choosePeer(g.roster.slots)
 		g.enter(preparing)
 	case waited > limit:
 		g.halt(api.Failed, g.startup.gatherTimeout())
 		g.enter(stopping)
-	case waited > min(limit/2, maxAvoidanceWait) && !g.roster.all((*slot).present):
+	case waited > min(limit/2, maxAvoidanceWait) && g.startup.lacksExecutors():
 		g.run.hosts.allowAll()
 	}
 }
@@ -131,9 +135,11 @@ func (g *group) whilePreparing() {
 	g.attempt.provenance = provenance.Of(plan.Work, g.roster.leadReport().Packages)
 	g.attempt.rendezvous.collect(plan.Work, g.roster.reports())
 	g.attempt.workedAt = g.run.step.now
+	g.attempt.runningAt = g.run.step.now
 	g.hangs.start()
-	if g.roster.attempt == 1 {
-		size := len(g.roster.slots)
+	size := len(g.roster.slots)
+	isResized := g.index == 0 && g.run.account.recordSize(size, plan.Work.Ranks, g.attempt.start.step())
+	if g.roster.attempt == 1 || isResized {
 		master := g.attempt.rendezvous.master
 		g.run.step.notef("%straining with %s on %s, master %s:%d",
 			g.label, human.Count(size*plan.Work.Ranks, "rank"), human.Count(size, "executor"), master.Addr, master.Port)
@@ -157,11 +163,15 @@ func (g *group) whileRunning() {
 			g.run.account.countAsTraining(g.phaseSince)
 		}
 		g.enter(finishing)
+	case g.outlivesTermination():
+		g.enter(stopping)
 	case g.failures.empty():
 		g.failures.hang = g.hangs.check(g.attempt.start.step())
 		if g.failures.hang != nil {
 			g.run.keepStacks()
 			g.enter(stopping)
+		} else if g.run.plan.IsElastic() {
+			g.considerGrowth()
 		}
 	}
 }
@@ -170,10 +180,17 @@ func (g *group) whileFinishing() {
 	if !g.roster.allIn(protocol.AgentFinished) || g.saves.saving() {
 		return
 	}
-	failure := cmp.Or(g.saves.lostLastSave(), g.outputs.failure)
-	if failure != nil {
+	lostSave := g.saves.lostLastSave()
+	failure := cmp.Or(lostSave, g.outputs.failure)
+	switch {
+	case g.termination() != nil:
+		g.finishTerminated()
+	case lostSave != nil && g.recovery.blameFullDisk(lostSave):
+		g.failures.lostSave = lostSave
+		g.enter(stopping)
+	case failure != nil:
 		g.end(outcome{api.Failed, failure})
-	} else if g.outputs.keep(g.attempt.round.OutputsFolder) && !g.saves.requestFinalSave() {
+	case g.outputs.keep(g.attempt.round.OutputsFolder) && !g.saves.requestFinalSave():
 		g.succeed()
 	}
 }
@@ -184,7 +201,7 @@ func (g *group) whileStopping() {
 	stopped := true
 	for _, s := range g.roster.slots {
 		switch {
-		case !s.started() || s.in(g.roster.attempt, protocol.AgentStopped):
+		case !s.started() || s.isSpare || s.in(g.roster.attempt, protocol.AgentStopped):
 		case waited > limits.StopGrace.Duration+limits.HeartbeatTimeout.Duration:
 			g.members.lose(s, diagnose.LostBecause("its ranks could not be stopped"), true)
 		default:
@@ -192,19 +209,36 @@ func (g *group) whileStopping() {
 		}
 	}
 	saving := g.saves.saving()
-	startStep := g.attempt.start.step()
+	// Stopping the ranks one executor after another gives secondary failures.
+	isGrowing := g.resizer.isGrowing && g.failures.primaryFailure(g.attempt.start.step()) == nil
 	switch {
 	case g.imposed != nil && (stopped && !saving || waited > limits.StopGrace.Duration+haltWait):
 		if saving {
 			g.run.step.notef("%sa checkpoint that was still on its way to the store is given up", g.label)
 		}
 		g.end(*g.imposed)
-	case g.imposed != nil || !stopped || g.failures.awaitsExplanation() && waited < settleTime:
+	case g.imposed != nil || !stopped || !g.resizer.hasEnough() && g.failures.awaitsExplanation(waited):
 		// It is too early to decide.
+	case !saving && isGrowing:
+		g.grow()
 	case !saving:
-		g.restartOrFail(g.failures.rootCause(startStep))
+		g.restartOrFail(g.whyStopped())
 	case g.committer.timedOut(g.phaseSince):
-		g.run.step.notef("%s", g.failures.rootCause(startStep).Message)
+		if !isGrowing {
+			g.run.step.notef("%s", g.whyStopped().Message)
+		}
 		g.end(outcome{api.Failed, g.committer.timeoutFailure()})
 	}
+}
+
+// whyStopped is the root cause of an attempt that has not come to its end.
+func (g *group) whyStopped() *api.Failure {
+	startStep := g.attempt.start.step()
+	primary := g.failures.primaryFailure(startStep)
+	termination := g.termination()
+	// How a rank exits after the signal, and what that does to its peers, says nothing about the script.
+	if termination != nil && (primary == nil || primary.Kind.Scope() == api.ScopeScript) {
+		return termination
+	}
+	return g.failures.rootCause(startStep)
 }

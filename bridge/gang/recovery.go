@@ -1,11 +1,11 @@
 package gang
 
 import (
-	"fmt"
 	"slices"
 
 	"torchwick/bridge/api"
 	"torchwick/bridge/diagnose"
+	"torchwick/bridge/human"
 	"torchwick/bridge/protocol"
 )
 
@@ -64,10 +64,13 @@ type recovery struct {
 	policy      *restartPolicy
 	hosts       *hostAvoidance
 	recovered   *recoveredFailures
+	peers *peers
+	account *account
+	late *lateLosses
 }
 
-// decideRestart completes the cause, and reports whether another attempt follows. If not, cause.Verdict says why.
-func (r *recovery) decideRestart(cause *api.Failure) bool {
+// describe completes the cause, and gathers what the policy needs to know.
+func (r *recovery) describe(cause *api.Failure) failedAttempt {
 	startStep := r.attempt.start.step()
 	reports := r.roster.reports()
 	if cause.Rank == nil && cause.Kind != api.FailSignal {
@@ -79,18 +82,46 @@ func (r *recovery) decideRestart(cause *api.Failure) bool {
 		}
 	}
 	diagnose.Recognise(cause, reports)
-	isScriptError := r.failures.isScriptError(cause, startStep)
-	cause.Verdict = r.policy.verdict(failedAttempt{
+	culprit := r.roster.slotOf(cause)
+	cause.Scope = r.peers.scopeOf(cause, culprit)
+	isSurvivor := func(s *slot) bool { return s.started() && (s != culprit || !r.isUnfit(cause)) }
+	plan := r.attempt.plan
+	return failedAttempt{
 		cause:       cause,
+		at:          r.step.now,
 		startStep:   startStep,
-		scriptError: isScriptError,
+		scriptError: r.failures.isScriptError(cause, startStep),
 		repeated:    r.recovered.hasSameException(r.attempt.group, cause),
-	})
+		hasEnough:   plan.IsElastic() && culprit != nil && r.roster.count(isSurvivor) >= plan.MinExecutors,
+	}
+}
+
+// isUnfit reports whether the cause is a fault of a node whose agent is still there.
+func (r *recovery) isUnfit(cause *api.Failure) bool {
+	return cause.Scope == api.ScopeNode && cause.Kind.Scope() != api.ScopeNode
+}
+
+// blameFullDisk has the failure name an executor whose disk is full while its peers are well, if there is one.
+func (r *recovery) blameFullDisk(failure *api.Failure) bool {
+	for _, s := range r.roster.slots {
+		if s.present() && s.report.DiskFull && r.peers.anyIsWell(s) {
+			failure.Executor = new(s.index)
+			failure.Host = s.report.Host
+			return true
+		}
+	}
+	return false
+}
+
+// decideRestart reports whether another attempt follows. If not, the cause's Verdict says why.
+func (r *recovery) decideRestart(failed failedAttempt) bool {
+	cause := failed.cause
+	cause.Verdict = r.policy.verdict(failed)
 	if cause.Verdict == "" {
 		cause.Verdict = r.abandonCheckpoints(cause.Kind)
 	}
 	// MPI_Abort counts as an exception but has no traceback. A command's exception shows only in its output.
-	hasRaised := cause.Kind == api.FailException && isScriptError && diagnose.HasTraceback(cause.Detail) ||
+	hasRaised := cause.Kind == api.FailException && failed.scriptError && diagnose.HasTraceback(cause.Detail) ||
 		cause.Kind == api.FailExit && diagnose.OwnLine(cause.Detail) != ""
 	if cause.Verdict != "" && hasRaised {
 		diagnose.AddNextStep(cause, r.attempt.plan, r.attempt.windowID(), r.checkpoints.newestResumable())
@@ -125,31 +156,83 @@ func (r *recovery) abandonCheckpoints(kind api.FailureKind) (verdict string) {
 }
 
 // prepareRestart counts the restart, and says in the log why it comes and where it starts from.
-func (r *recovery) prepareRestart(cause *api.Failure) {
+func (r *recovery) prepareRestart(failed failedAttempt) {
+	cause := failed.cause
 	if r.roster.anyRank(func(rank protocol.RankReport) bool { return rank.Steps > 0 }) {
 		r.policy.stepped = true
 	}
-	r.blameHosts()
-	r.recovered.add(*cause)
-	cost := r.policy.charge(cause.Kind)
-	from := "the beginning"
-	start := r.checkpoints.chooseStart().checkpoint
-	if start != nil {
-		from = fmt.Sprintf("checkpoint %s (step %d)", start.ID, start.Step)
+	if r.isUnfit(cause) {
+		r.dismiss(r.roster.slotOf(cause))
 	}
-	r.step.notef("%s\n%srestarting (%s) from %s", cause.Error(), r.label, cost, from)
+	r.recordLosses(failed)
+	cost := r.policy.charge(failed)
+	what := "restarting"
+	if failed.shrinks() {
+		what = "going on with " + human.Count(r.roster.count((*slot).started), "executor")
+	}
+	r.step.notef("%s\n%s%s (%s) from %s", cause.Error(), r.label, what, cost, r.checkpoints.chooseStart())
 }
 
-// blameHosts counts the attempt's lost executors and faulty devices against their hosts, once for each host.
-func (r *recovery) blameHosts() {
+// dismiss replaces an executor that is unfit for the job, and keeps its successor off the host unless that is sound.
+func (r *recovery) dismiss(s *slot) {
+	if !r.peers.isWellOnSameHost(s) {
+		r.hosts.recordUnfit(s.report.Host)
+	}
+	r.members.dismiss(s)
+}
+
+// recordLosses puts the cause on record, and counts the attempt's lost executors and faulty devices against their
+// hosts, once for each host. Where the gang goes on without knowing why an executor went, both are left for later.
+func (r *recovery) recordLosses(failed failedAttempt) {
+	isCauseKnown := true
 	blamed := map[string]bool{}
 	for _, failure := range r.failures.reports {
 		loss := failure.loss
-		if loss == nil || loss.Kind != api.FailExecutorLost && loss.Kind != api.FailDevice || blamed[loss.Host] {
-			continue
+		switch {
+		case loss == nil:
+		case failed.shrinks() && failure.unexplained != "" && !failure.slot.present():
+			r.late.add(failure)
+			isCauseKnown = isCauseKnown && loss != failed.cause
+		case isHostsFault(loss) && !blamed[loss.Host]:
+			blamed[loss.Host] = true
+			r.hosts.recordFailure(loss.Host)
+			r.members.replaceIfAvoided(failure.slot)
 		}
-		blamed[loss.Host] = true
-		r.hosts.recordFailure(loss.Host)
-		r.members.replaceIfAvoided(failure.slot)
 	}
+	if isCauseKnown {
+		r.record(failed.cause)
+	}
+}
+
+func isHostsFault(loss *api.Failure) bool {
+	return loss.Kind == api.FailExecutorLost || loss.Kind == api.FailDevice
+}
+
+func (r *recovery) record(cause *api.Failure) {
+	r.recovered.add(*cause)
+	r.account.recordRestart(cause)
+}
+
+// recordLateLoss reports whether the gang may go on. A container that was killed for its memory was the script's fault
+// after all, and costs a restart.
+func (r *recovery) recordLateLoss(late lateLoss) bool {
+	cause := late.failure
+	cause.Scope = cause.Kind.Scope()
+	text := cause.Message
+	if cause.Scope == api.ScopeScript {
+		failed := failedAttempt{cause: cause, at: r.step.now}
+		cause.Verdict = r.policy.verdict(failed)
+		if cause.Verdict != "" {
+			return false
+		}
+		text = cause.Error() + "\nthat counts as a restart (" + r.policy.charge(failed) + ")"
+	}
+	if late.isExplained {
+		r.step.notef("%s", text)
+	}
+	if late.isExplained && isHostsFault(cause) {
+		r.hosts.recordFailure(cause.Host)
+	}
+	r.record(cause)
+	return true
 }

@@ -3,12 +3,15 @@ package gang
 import (
 	"slices"
 
+	"torchwick/bridge/api"
 	"torchwick/bridge/protocol"
 )
 
-// roster is a group's slots, in the order of their group ranks. It answers questions about their latest reports.
+// roster is a group's slots. It answers questions about the latest reports of those that train.
 type roster struct {
-	slots []*slot
+	// pool holds all slots, and slots those of the gang, in the order of their group ranks. They differ only in an
+	// elastic run.
+	pool, slots []*slot
 	// attempt is the number of the group's present attempt. A report about another attempt is not current.
 	attempt int
 }
@@ -17,8 +20,9 @@ type roster struct {
 func newRoster(first, size int) *roster {
 	r := &roster{}
 	for i := range size {
-		r.slots = append(r.slots, &slot{index: first + i})
+		r.pool = append(r.pool, &slot{index: first + i, groupRank: i})
 	}
+	r.slots = r.pool
 	return r
 }
 
@@ -28,13 +32,31 @@ func (r *roster) lead() *slot { return r.slots[0] }
 // leadReport returns the lead's current report, or nil.
 func (r *roster) leadReport() *protocol.Report { return r.lead().current(r.attempt) }
 
-// executors returns the slots' numbers in the run.
+// executors returns the numbers that the pool's slots have in the run.
 func (r *roster) executors() []int {
-	executors := make([]int, len(r.slots))
-	for i, s := range r.slots {
+	executors := make([]int, len(r.pool))
+	for i, s := range r.pool {
 		executors[i] = s.index
 	}
 	return executors
+}
+
+// count counts the slots of the pool that pass the test.
+func (r *roster) count(test func(*slot) bool) (count int) {
+	for _, s := range r.pool {
+		if test(s) {
+			count++
+		}
+	}
+	return count
+}
+
+// slotOf returns the slot of the executor that a failure names, or nil.
+func (r *roster) slotOf(failure *api.Failure) *slot {
+	if failure.Executor == nil {
+		return nil
+	}
+	return r.pool[*failure.Executor-r.pool[0].index]
 }
 
 func (r *roster) all(test func(*slot) bool) bool {

@@ -64,21 +64,31 @@ func (g *group) resetAttempt(round training.Round) {
 func (g *group) nextAttempt() {
 	g.roster.attempt++
 	g.resetAttempt(g.attempt.round)
+	g.resizer.reset()
 	g.enter(gathering)
 	g.run.step.emit(SaveStatus{})
 }
 
 // restartOrFail follows a failed attempt with another, or ends the group.
 func (g *group) restartOrFail(cause *api.Failure) {
-	if !g.recovery.decideRestart(cause) {
+	failed := g.recovery.describe(cause)
+	if !g.recovery.decideRestart(failed) {
 		g.end(outcome{api.Failed, cause})
 		return
 	}
 	g.loseWork()
 	g.outputs.discard()
-	g.recovery.prepareRestart(cause)
-	g.run.account.recordRestart(cause)
+	g.recovery.prepareRestart(failed)
 	g.nextAttempt()
+}
+
+// recordLateLosses ends the group if the cluster's reason for one of them uses up the budget.
+func (g *group) recordLateLosses(isEnding bool) {
+	for _, late := range g.recovery.late.takeDue(isEnding) {
+		if !g.recovery.recordLateLoss(late) {
+			g.halt(api.Failed, late.failure)
+		}
+	}
 }
 
 // loseWork accounts for an attempt that has failed or was killed. The timeline follows the first group.
@@ -114,6 +124,12 @@ func (g *group) end(result outcome) {
 	}
 	if result.state != api.Succeeded {
 		g.loseWork()
+	}
+	g.recordLateLosses(true)
+	if result.failure != nil && result.failure.Scope == "" {
+		scoped := *result.failure
+		scoped.Scope = scoped.Kind.Scope()
+		result.failure = &scoped
 	}
 	g.outcome = result
 	if result.failure != nil && g.run.plan.Groups() > 1 {

@@ -47,6 +47,7 @@ func New(plan *job.Plan, stored api.Status, checkpoints []format.Checkpoint, now
 		hosts:      r.hosts,
 		recovered:  r.recovered,
 		account:    r.account,
+		peers: &peers{shareAttempts: plan.Groups() == 1},
 		keepStacks: r.KeepStacks,
 	}
 	byGroup := map[int][]format.Checkpoint{}
@@ -59,6 +60,7 @@ func New(plan *job.Plan, stored api.Status, checkpoints []format.Checkpoint, now
 			status = stored.Groups[index]
 		}
 		r.groups = append(r.groups, newGroup(common, index, status, byGroup[index]))
+		common.peers.all = append(common.peers.all, r.groups[index].roster.pool...)
 	}
 	r.tasks = newTaskDispatcher(r.groups[0])
 	return r
@@ -87,7 +89,7 @@ func (r *Run) Step(event Event, now time.Time) []Effect {
 			affected = []*group{g}
 		}
 	case Committed:
-		r.groups[event.Checkpoint.Group].committed(event.Checkpoint)
+		r.groups[event.Checkpoint.Group].committed(event)
 	case CommitFailed:
 		r.groups[event.Group].saves.commitFailed(event.Err)
 	case Delegate:
@@ -118,13 +120,18 @@ func (r *Run) Step(event Event, now time.Time) []Effect {
 func broadcast(g *group, event Event) {
 	switch event := event.(type) {
 	case Tick:
+		g.run.hosts.forgive()
 		g.members.checkHeartbeats()
+		for _, s := range g.roster.pool {
+			g.screenSpare(s)
+		}
 		if g.phase == running {
 			g.stragglers.check()
 		}
 	case ExecutorRemoved:
 		g.startup.lastRemoval = event.Reason
 		g.members.executorRemoved(event)
+		g.recovery.late.explain(event.SparkExecutor, event.loss())
 	case Dump:
 		if g.phase == running {
 			g.stacks.request()
@@ -140,12 +147,12 @@ func broadcast(g *group, event Event) {
 
 // find returns an executor's group and slot, or nil if the run has no such executor.
 func (r *Run) find(executor int) (*group, *slot) {
-	size := len(r.groups[0].roster.slots)
+	size := len(r.groups[0].roster.pool)
 	if executor < 0 || executor >= size*len(r.groups) {
 		return nil, nil
 	}
 	g := r.groups[executor/size]
-	return g, g.roster.slots[executor%size]
+	return g, g.roster.pool[executor%size]
 }
 
 // Ended reports whether every group has its result, and no outputs are left to deliver.
@@ -178,6 +185,7 @@ func (r *Run) Status(now time.Time) api.Status {
 	status.Timeline = r.account.timeline.Clone()
 	status.Causes = maps.Clone(r.account.causes)
 	status.Commits = r.account.commits
+	status.WorldSizes = slices.Clone(r.account.sizes)
 	states := map[api.State]bool{}
 	for _, g := range r.groups {
 		g.addTo(&status)

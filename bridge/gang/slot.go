@@ -9,10 +9,18 @@ import (
 	"torchwick/bridge/protocol"
 )
 
-// slot is one executor's place in a group. Its agent may be replaced, but its ranks keep their numbers.
+// slot is one executor's place in a group. Its agent may be replaced.
 type slot struct {
-	// index is the executor's number in the run.
-	index int
+	// index is the executor's number in the run, and groupRank its place in the gang.
+	index, groupRank int
+	// isSpare is true while an elastic gang trains without it, or is yet to be formed.
+	isSpare bool
+	// wasMember is true once its agent has been in an elastic gang.
+	wasMember bool
+	// cameAt is when its agent first reported, and startedAt when that had imported torch.
+	cameAt, startedAt time.Time
+	// wasReady is true once its agent has prepared the attempt that it reports on.
+	wasReady bool
 	// report is the latest one of the agent that has the slot or, if that is lost, that had it.
 	report *protocol.Report
 	heard  time.Time
@@ -45,6 +53,11 @@ func (s *slot) in(attempt int, state protocol.AgentState) bool {
 	return s.current(attempt) != nil && s.report.State == state
 }
 
+// software is the part of the slot's status in which executors must agree.
+func (s *slot) software() api.ExecutorStatus {
+	return api.ExecutorStatus{Index: s.index, Host: s.report.Host, Inventory: s.report.Inventory}
+}
+
 func (s *slot) status(attempt int, isSlow func(rank int) bool) api.ExecutorStatus {
 	report := s.report
 	if report == nil {
@@ -62,10 +75,13 @@ func (s *slot) status(attempt int, isSlow func(rank int) bool) api.ExecutorStatu
 		Reach:       report.Reach,
 		Heard:       s.heard,
 		MemoryBytes: report.Memory.Bytes,
+		Goroutines: report.Goroutines,
 		Ranks:       []api.RankStatus{},
 	}
 	if s.lost {
 		status.State = "lost"
+	} else if s.isSpare && s.started() && !s.wasMember {
+		status.State = "spare"
 	}
 	for local, rank := range report.Ranks {
 		rankStatus := api.RankStatus{

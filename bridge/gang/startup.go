@@ -1,7 +1,9 @@
 package gang
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,25 +26,28 @@ type startup struct {
 	movedAt time.Time
 }
 
+// needed is the fewest executors that the group trains on.
+func (s *startup) needed() int { return cmp.Or(s.plan.MinExecutors, len(s.roster.pool)) }
+
+func (s *startup) lacksExecutors() bool { return s.roster.count((*slot).present) < s.needed() }
+
 // waitingFor says how far the executors have come.
 func (s *startup) waitingFor() string {
-	came := 0
-	for _, slot := range s.roster.slots {
-		if slot.present() {
-			came++
-		}
-	}
-	if came == len(s.roster.slots) {
+	came := s.roster.count((*slot).present)
+	switch {
+	case s.lacksExecutors():
+		return fmt.Sprintf("%d of %s came", came, human.Count(s.needed(), "executor"))
+	case s.roster.count((*slot).started) < came:
 		return "importing torch"
 	}
-	return fmt.Sprintf("%d of %s came", came, human.Count(len(s.roster.slots), "executor"))
+	return fmt.Sprintf("%d of up to %d executors came", came, len(s.roster.pool))
 }
 
 // versionFailure compares the software of all executors, and returns nil if they can train together.
 func (s *startup) versionFailure() *api.Failure {
 	executors := make([]api.ExecutorStatus, len(s.roster.slots))
 	for i, slot := range s.roster.slots {
-		executors[i] = api.ExecutorStatus{Index: slot.index, Host: slot.report.Host, Inventory: slot.report.Inventory}
+		executors[i] = slot.software()
 	}
 	return diagnose.Versions(s.plan, executors)
 }
@@ -50,7 +55,11 @@ func (s *startup) versionFailure() *api.Failure {
 // gatherTimeout is the failure of a group whose agents have not all started in time.
 func (s *startup) gatherTimeout() *api.Failure {
 	within := fmt.Sprintf("within start_timeout (%v)", s.plan.Recovery.StartTimeout)
-	if s.roster.all((*slot).present) {
+	unfit := slices.IndexFunc(s.roster.pool, isUnfit)
+	if unfit >= 0 {
+		return agentFailure(s.roster.pool[unfit].report)
+	}
+	if !s.lacksExecutors() {
 		return &api.Failure{
 			Kind:    api.FailStartTimeout,
 			Message: s.label + "every executor came, but not all had unpacked the code and imported torch " + within,

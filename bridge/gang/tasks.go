@@ -80,7 +80,7 @@ func (d *taskDispatcher) advance() {
 
 // findWorker passes over agents whose transfers go through the driver, since those would only double its load.
 func (d *taskDispatcher) findWorker() {
-	slots := d.roster.slots
+	slots := d.roster.pool
 	for i := range slots {
 		s := slots[(d.first+i)%len(slots)]
 		if s.present() && s.report.Route == job.RouteDirect {
@@ -92,7 +92,8 @@ func (d *taskDispatcher) findWorker() {
 			return
 		}
 	}
-	isHopeless := d.roster.all(func(s *slot) bool { return s.present() && s.report.Route == job.RouteDriver })
+	goesThroughDriver := func(s *slot) bool { return s.present() && s.report.Route == job.RouteDriver }
+	isHopeless := d.roster.all(goesThroughDriver)
 	if isHopeless || d.step.since(d.since) >= d.current.Patience {
 		d.end(protocol.TaskReport{Problem: "no executor that reaches the store is there", IsFinal: true})
 	}

@@ -19,8 +19,12 @@ type Plan struct {
 	// Access says how the executors reach each location, the store first. Whoever starts the run completes it.
 	Access []Access `json:"access"`
 	// Inputs holds each input's file or folder, as the Root of a Location.
-	Inputs      map[string]*Location `json:"inputs,omitempty"`
-	Executors   int                  `json:"executors"`
+	Inputs map[string]*Location `json:"inputs,omitempty"`
+	// Executors is how many are asked for. An elastic run also trains on fewer, down to MinExecutors. In any other run,
+	// MinExecutors is 0.
+	Executors    int `json:"executors"`
+	MinExecutors int `json:"min_executors,omitempty"`
+
 	Mode        Mode                 `json:"mode"`
 	Resources   Resources            `json:"resources"`
 	Spark       Spark                `json:"spark"`
@@ -75,7 +79,10 @@ const (
 	Independent Mode = "independent"
 )
 
-// World counts the ranks of one group.
+// IsElastic reports whether the gang's size follows the executors that the cluster gives.
+func (p *Plan) IsElastic() bool { return p.MinExecutors > 0 }
+
+// World counts the ranks of one group, at its largest.
 func (p *Plan) World() int { return p.Executors / p.Groups() * p.Work.Ranks }
 
 // Groups is the number of DDP worlds in the run.
@@ -178,7 +185,9 @@ func (s Spark) IsClusterMode() bool { return s.DeployMode == "cluster" }
 
 // Recovery holds the restart budget and the time limits.
 type Recovery struct {
-	MaxRestarts      int      `json:"max_restarts"`
+	MaxRestarts int `json:"max_restarts"`
+	// RestartWindow is how long a restart counts towards MaxRestarts. If it is zero, that is for good.
+	RestartWindow Duration `json:"restart_window,omitzero"`
 	StartTimeout     Duration `json:"start_timeout"`
 	HangTimeout      Duration `json:"hang_timeout"`
 	HeartbeatTimeout Duration `json:"heartbeat_timeout"`

@@ -231,7 +231,7 @@ func (r *reader) section(prefix string, node *yaml.Node) {
 		case prefix == "" && strings.HasPrefix(key, "x_"): // As in Compose files, x- keys only hold anchors.
 		case isEntry:
 			r.entry(name, entry, keyNode, content, merged)
-		case isSection(key):
+		case isSection(key) && (key != executorsKey || content.Kind == yaml.MappingNode):
 			r.section(key+".", content)
 		case !known:
 			r.report(fmt.Errorf("%s:%d: %w", r.name, keyNode.Line, unknownKey(key)))

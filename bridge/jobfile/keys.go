@@ -24,7 +24,8 @@ const (
 var keys = map[string]shape{
 	"name": scalar, "script": scalar, "module": scalar, "command": list, "args": list, "code": scalar,
 	"env": table, "inputs": table, "outputs": table, "store": scalar, "cache": scalar, "webhook": scalar,
-	"executors": scalar, "nproc_per_node": scalar, "mode": scalar, "launcher": scalar,
+	"executors": scalar, "executors.min": scalar, "executors.max": scalar,
+	"nproc_per_node": scalar, "mode": scalar, "launcher": scalar,
 	"master_port": scalar, "network_interface": scalar, "versions.may_differ": list,
 
 	"python.interpreter": scalar, "python.preload": list, "python.env": scalar,
@@ -39,7 +40,7 @@ var keys = map[string]shape{
 
 	"recovery.max_restarts": scalar, "recovery.start_timeout": scalar, "recovery.hang_timeout": scalar,
 	"recovery.heartbeat_timeout": scalar, "recovery.stop_grace": scalar, "recovery.store_timeout": scalar,
-	"recovery.outputs": scalar,
+	"recovery.outputs": scalar, "recovery.restart_window": scalar,
 
 	"checkpoints.keep": scalar, "checkpoints.route": scalar, "checkpoints.incremental": scalar,
 	"checkpoints.fetch": scalar, "publish.include": list, "publish.incremental": scalar, "retention.runs": scalar,
@@ -88,7 +89,7 @@ var Flags = []Flag{
 	{"queue", "spark.queue", "YARN `queue`"},
 	{"jars", "spark.jars", "comma-separated `list`, passed to spark-submit"},
 	{"files", "spark.files", "comma-separated `list`, passed to spark-submit"},
-	{"num-executors", "executors", "`number` of executors (default 1)"},
+	{"num-executors", "executors", "`number` of executors, or MIN:MAX for an elastic run (default 1)"},
 	{"executor-cores", "resources.cores", "`cores` for the training on each executor"},
 	{"executor-memory", "resources.memory", "`memory` for the training on each executor, such as 8g"},
 	{"nproc-per-node", "nproc_per_node", "`ranks` on each executor (default: one for each device, else 1)"},

@@ -25,10 +25,8 @@ const (
 // The run's id, the code's hash and the checkpoints to resume from are left to the caller.
 func (s *Settings) Plan(site Site) (*job.Plan, error) {
 	r := s.resolver()
-	plan := &job.Plan{
-		Executors: r.integer("executors", 1, 1, maxExecutors),
-		Mode:      job.Mode(r.choice("mode", string(job.Gang), string(job.Independent))),
-	}
+	plan := &job.Plan{Mode: job.Mode(r.choice("mode", string(job.Gang), string(job.Independent)))}
+	r.executors(plan)
 	cluster := r.cluster(site)
 	r.Report(cluster.Guessed)
 	plan.Spark = cluster.Spark
@@ -62,6 +60,7 @@ func (s *Settings) Plan(site Site) (*job.Plan, error) {
 func (r *Resolver) recovery() job.Recovery {
 	return job.Recovery{
 		MaxRestarts:      r.integer("recovery.max_restarts", 3, 0, 1_000_000),
+		RestartWindow:    r.duration("recovery.restart_window", 0, time.Second),
 		StartTimeout:     r.duration("recovery.start_timeout", 10*time.Minute, time.Second),
 		HangTimeout:      r.duration("recovery.hang_timeout", 10*time.Minute, 0),
 		HeartbeatTimeout: r.duration("recovery.heartbeat_timeout", 30*time.Second, time.Second),

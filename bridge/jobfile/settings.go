@@ -117,7 +117,7 @@ func (s *Settings) Set(flag, key, text string) error {
 	kind, known := shapeOf(v.Key)
 	var err error
 	switch {
-	case isSection(v.Key) || kind == table:
+	case isSection(v.Key) && v.Key != executorsKey || kind == table:
 		return usage(v.errorf("set one of its keys, as %s.KEY=VALUE", v.Key))
 	case !known:
 		return api.Usagef("%s: %w", flag, unknownKey(v.Key))
@@ -147,8 +147,13 @@ func (s *Settings) SetEntry(key string, words []string) error {
 	return usage(errors.Join(checkText(entry), checkText(args)))
 }
 
-// override sets a value. Setting one of script, module and command unsets the other two.
+// override sets a value. Setting one of script, module and command unsets the other two, and a number of executors
+// unsets their bounds.
 func (s *Settings) override(v Value) {
+	if v.Key == executorsKey {
+		delete(s.values, minKey)
+		delete(s.values, maxKey)
+	}
 	if slices.Contains(entryPoints, v.Key) {
 		for _, key := range entryPoints {
 			delete(s.values, key)

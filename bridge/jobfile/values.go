@@ -97,6 +97,10 @@ func (r *Resolver) integer(key string, fallback, least, most int) int {
 	if !set {
 		return fallback
 	}
+	return r.wholeNumber(v, fallback, least, most)
+}
+
+func (r *Resolver) wholeNumber(v Value, fallback, least, most int) int {
 	n, err := strconv.Atoi(strings.ReplaceAll(strings.TrimSuffix(v.Text, ".0"), "_", ""))
 	if err != nil || n < least || n > most {
 		r.Refuse(v, "%q is not a whole number from %d to %d", v.Text, least, most)

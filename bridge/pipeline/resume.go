@@ -66,12 +66,15 @@ func usableCheckpoints(
 		if err == nil {
 			err = checkpoint.CheckResume(manifest, plan.Executors/plan.Groups(), plan.Work.Ranks)
 		}
+		if err == nil && plan.IsElastic() {
+			err = checkpoint.CheckResume(manifest, plan.MinExecutors, plan.Work.Ranks)
+		}
 		switch {
 		case err == nil:
 			usable = append(usable, manifest.Checkpoint)
 		case len(usable) > 0:
 			slog.Debug("leaving out a fallback, since a newer checkpoint is usable", "checkpoint", c.ID, "error", err)
-		case errors.Is(err, store.ErrDamaged) && len(listed) > 1:
+		case store.IsUnreadable(err) && len(listed) > 1:
 			sayf("%v; trying the checkpoint before it", err)
 		default:
 			return nil, err

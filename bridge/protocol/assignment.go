@@ -96,10 +96,17 @@ type Assignment struct {
 	Parent *Checkpoint `json:"parent,omitempty"`
 
 	Saves SaveDecision `json:"saves,omitzero"`
+	// Hold has the ranks wait after their next save through the SDK, so that the gang can grow without losing a step.
+	Hold bool `json:"hold,omitempty"`
 	// Dump asks for the ranks' stacks each time that it rises.
 	Dump int `json:"dump"`
 	// Task is set for the one agent that has been given one.
 	Task *Task `json:"task,omitempty"`
+}
+
+// Ranks names an executor's ranks if each executor has so many.
+func (a Assignment) Ranks(each int) RankRange {
+	return RankRange{First: a.GroupRank * each, Count: each, World: a.GroupSize * each}
 }
 
 // Master is where a group's rank 0 hosts the rendezvous.

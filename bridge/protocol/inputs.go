@@ -8,6 +8,9 @@ import (
 	"torchwick/bridge/job"
 )
 
+// RankRange is consecutive ranks of a world of some size.
+type RankRange struct{ First, Count, World int }
+
 // Shard is the rows of one executor's ranks. Rows counts those of the whole dataset.
 type Shard struct {
 	ID       string       `json:"id"`
@@ -16,6 +19,8 @@ type Shard struct {
 	// PartitionTypes holds "int64" or "string" for each column that is a folder.
 	PartitionTypes map[string]string `json:"partition_types"`
 	Ranks          [][]Slice         `json:"ranks"`
+	// IsDealt says that the first ranks have the odd rows. Otherwise those are spread evenly over the ranks.
+	IsDealt bool `json:"dealt,omitempty"`
 	// Columns and Stream are those of the dataset's job.Data.
 	Columns []string `json:"columns,omitempty"`
 	Stream  bool     `json:"stream,omitempty"`

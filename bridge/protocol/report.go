@@ -56,6 +56,11 @@ type Report struct {
 	Clues []string `json:"clues,omitempty"`
 	// Evicted says that the agent's folder has been removed under it, so that nothing else here can be trusted.
 	Evicted bool `json:"evicted,omitempty"`
+	// Leaving marks an agent's last report, when its container is ending.
+	Leaving bool `json:"leaving,omitempty"`
+	// DiskFull says that the executor's disk has no room left, or had none when the Failure came.
+	DiskFull bool `json:"disk_full,omitempty"`
+	Goroutines int `json:"goroutines,omitempty"`
 	// Failure is a fault of the executor itself, not of a rank.
 	Failure *api.Failure `json:"failure,omitempty"`
 	Memory  Memory       `json:"memory"`
@@ -109,6 +114,8 @@ type RankReport struct {
 	Exception *Exception                 `json:"exception,omitempty"`
 	Exit      *Exit                      `json:"exit,omitempty"`
 	Stack     string                     `json:"stack,omitempty"`
+	// Terminated is true if the script's handler has taken a SIGTERM that came from outside.
+	Terminated bool `json:"terminated,omitempty"`
 	// Frozen is true if a signal or a debugger had stopped the process at the last dump.
 	Frozen bool `json:"frozen,omitempty"`
 	// Line is the source of the stack's innermost frame, since a call into MPI has no frame of its own.

@@ -35,5 +35,14 @@ const (
 // CertificateName is the one host name in every driver's certificate.
 const CertificateName = "torchwick-driver"
 
-// MaxRequest bounds the body of every request but an upload, which is streamed.
+// MaxRequest bounds the body of every request but an upload, which is streamed, and a report.
 const MaxRequest = 16 << 20
+
+// MaxReport has room for a save with the most files that a checkpoint may have, and the longest paths.
+const MaxReport = 256 << 20
+
+// TrailerError is set to MissingBlock after a file that the driver could not send for that reason.
+const (
+	TrailerError = "Torchwick-Error"
+	MissingBlock = "missing block"
+)

@@ -133,6 +133,8 @@ type SaveReport struct {
 	// written to.
 	LastCall SaveID `json:"last_call,omitzero"`
 	LastPart SaveID `json:"last_share,omitzero"`
+	// Held is the save after which one of its ranks is waiting, for Assignment.Hold.
+	Held SaveID `json:"held,omitzero"`
 	// Unsaved is true if the ranks have exited, and left something in the checkpoint folder that no checkpoint has.
 	Unsaved bool `json:"unsaved,omitempty"`
 }

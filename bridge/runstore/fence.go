@@ -61,6 +61,19 @@ func (r Run) TakeOver(ctx context.Context, epoch int) (*Fence, error) {
 	}
 }
 
+// Reclaim is TakeOver for a driver whose earlier call may have taken the epoch already.
+func (r Run) Reclaim(ctx context.Context, epoch int) (*Fence, error) {
+	own := &Fence{Run: r, Epoch: epoch}
+	isOwn, err := store.Exists(ctx, r.Store, own.Folder())
+	if err != nil {
+		return nil, err
+	}
+	if isOwn {
+		return own, own.sweep(ctx)
+	}
+	return r.TakeOver(ctx, epoch)
+}
+
 // sweep drops what the last writer left unfinished.
 func (f *Fence) sweep(ctx context.Context) error {
 	leftovers, err := store.Names(ctx, f.Run.Store, f.Folder())

@@ -157,17 +157,28 @@ const MaxRecord = 64 << 20
 // ErrDamaged marks stored data that was read, and is not what was written.
 var ErrDamaged = retry.Permanent(errors.New("damaged"))
 
+// ErrMissingBlock marks a file of which the file system has no sound copy of some part. A node that comes back may
+// still bring one, so unlike ErrDamaged it is never a reason to remove anything.
+var ErrMissingBlock = errors.New("HDFS has no sound replica of one of its blocks")
+
+// IsUnreadable reports whether a file is damaged or lacks a block, so that a run should start from another checkpoint.
+func IsUnreadable(err error) bool { return errors.Is(err, ErrDamaged) || errors.Is(err, ErrMissingBlock) }
+
 // ReadFile reads a file of at most MaxRecord bytes.
 func ReadFile(ctx context.Context, s Reader, name string) ([]byte, error) {
+	return ReadFileUpTo(ctx, s, name, MaxRecord)
+}
+
+// ReadFileUpTo is ReadFile with another limit.
+func ReadFileUpTo(ctx context.Context, s Reader, name string, limit int64) ([]byte, error) {
 	file, err := s.Open(ctx, name)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, MaxRecord+1))
-	if len(data) > MaxRecord {
-		return nil, fmt.Errorf("%s is %w: it is larger than %s", s.Location().URI(name), ErrDamaged,
-			human.Bytes(MaxRecord))
+	data, err := io.ReadAll(io.LimitReader(file, limit+1))
+	if int64(len(data)) > limit {
+		return nil, fmt.Errorf("%s is %w: it is larger than %s", s.Location().URI(name), ErrDamaged, human.Bytes(limit))
 	}
 	return data, err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -112,6 +113,9 @@ func Run(ctx context.Context, options Options) error {
 	if errors.Is(cause, errDismissed) {
 		return nil
 	}
+	if ctx.Err() != nil {
+		a.heartbeat.sayFarewell(context.WithoutCancel(ctx), options.ID)
+	}
 	return cause
 }
 
@@ -167,6 +171,7 @@ func newAgent(options Options, config protocol.AgentConfig, address string) *age
 	}
 	rows := data.NewRowCache(data.RowConfig{
 		Dir:         folders.rows(),
+		Ranks: config.Work.Ranks,
 		Downloader:  downloader,
 		ListTimeout: config.Recovery.HeartbeatTimeout.Duration,
 		Note:        log.Notef,
@@ -228,6 +233,8 @@ func (a *agent) describe() protocol.Report {
 	report.Task = a.tasks.describe()
 	report.Output = a.services.printed.Load()
 	report.Moved = a.services.moved.Load()
+	report.Goroutines = runtime.NumGoroutine()
+	report.DiskFull = report.Failure != nil && report.Failure.IsDiskFull || a.services.folders.isFull()
 	// Eviction is checked last, so that a report never has a failure that the eviction caused without having this too.
 	_, err := os.Stat(a.services.folders.evictionMark())
 	report.Evicted = errors.Is(err, os.ErrNotExist)

@@ -3,6 +3,8 @@ package agent
 import (
 	"fmt"
 	"path/filepath"
+
+	"golang.org/x/sys/unix"
 )
 
 // Folders is the layout of an agent's files on its host.
@@ -13,6 +15,16 @@ type Folders struct {
 	Work, Temp string
 	// SharedMemory is the folder for MPI's shared memory.
 	SharedMemory string
+}
+
+// leastRoom is so little that a write which has just failed, and was undone, may have left it.
+const leastRoom = 16 << 20
+
+// isFull reports whether the disk of the work folder has next to no room.
+func (f Folders) isFull() bool {
+	var disk unix.Statfs_t
+	err := unix.Statfs(f.Work, &disk)
+	return err == nil && disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < leastRoom
 }
 
 func (f Folders) code() string   { return filepath.Join(f.Work, "code") }

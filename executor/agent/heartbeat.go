@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -100,6 +101,19 @@ func (h *heartbeat) sendReports(ctx context.Context, describe func() protocol.Re
 		case <-ctx.Done():
 			return
 		}
+	}
+}
+
+// farewellTimeout is short, since the ranks are yet to be ended.
+const farewellTimeout = 500 * time.Millisecond
+
+// sayFarewell tells the driver that the container is ending, which the cluster would only do seconds later.
+func (h *heartbeat) sayFarewell(ctx context.Context, id protocol.AgentID) {
+	ctx, cancel := context.WithTimeout(ctx, farewellTimeout)
+	defer cancel()
+	_, err := h.driver.Report(ctx, protocol.Report{AgentID: id, Leaving: true})
+	if err != nil {
+		slog.Debug("the driver will hear of this agent's end from the cluster", "error", err)
 	}
 }
 

@@ -29,7 +29,7 @@ type rowCheck struct {
 func (c *rowCheck) check(ranks []protocol.RankReport, resumes bool) *api.Failure {
 	for local, rank := range ranks {
 		status := c.status(local)
-		exitedCleanly := rank.Exit.Clean()
+		exitedCleanly := rank.Exit.Clean() && !rank.Terminated
 		hasRaised := rank.Exception != nil && !diagnose.IsSecondary(rank)
 		switch {
 		case exitedCleanly && status.Error != "":

@@ -38,6 +38,7 @@ type sdkServer struct {
 	restore          *restoreStep
 	deferred         deferredFiles
 	attempt          *attempt
+	hold *saveHold
 	newestAssignment func() protocol.Assignment
 	// uploads is a folder within this job's, in the store.
 	uploads string
@@ -62,6 +63,8 @@ type request struct {
 	Step  *int64
 	// Reason says why a save's position is unknown, why the training must start again, or which weight is not finite.
 	Reason string
+	// BetweenPasses is true for a save that has passes, of which none is under way.
+	BetweenPasses bool `json:"between_passes"`
 	// Bytes is the least that the script must have loaded.
 	Bytes   int64
 	Metrics measure.Metrics
@@ -154,8 +157,10 @@ func (s *sdkServer) answer(ctx context.Context, c *session, line []byte) (any, e
 		return destination, err
 	case "finish":
 		c.savingRank = api.NoIndex
-		unknown := max(r.Reason, s.passes.UnknownTo(r.Rank, r.PID))
-		s.saves.SDK.Finish(r.Rank, saves.SaveInfo{Steps: s.group.Steps(r.Rank), Step: r.Step, PositionUnknown: unknown})
+		s.finishSave(ctx, r)
+		return nil, nil
+	case "terminated":
+		s.group.RecordTermination(r.Rank)
 		return nil, nil
 	case "abort":
 		c.savingRank = api.NoIndex
@@ -188,6 +193,15 @@ func (s *sdkServer) answer(ctx context.Context, c *session, line []byte) (any, e
 		return nil, s.startOver(ctx, r.Reason)
 	}
 	return nil, errors.New("this agent does not know the call " + r.Call)
+}
+
+func (s *sdkServer) finishSave(ctx context.Context, r request) {
+	unknown := max(r.Reason, s.passes.UnknownTo(r.Rank, r.PID))
+	info := saves.SaveInfo{Steps: s.group.Steps(r.Rank), Step: r.Step, PositionUnknown: unknown}
+	id := s.saves.SDK.Finish(r.Rank, info)
+	if !id.IsZero() && unknown == "" {
+		s.hold.await(ctx, id, r.BetweenPasses)
+	}
 }
 
 // newestCheckpoint finds the checkpoint for torchwick.load: that of the start, unless the ranks have saved since.

@@ -96,6 +96,7 @@ func (r *ranksStep) build(assignment protocol.Assignment) error {
 		restore:          r.restore,
 		deferred:         newDeferredFiles(r.restore, r.env.launcher.Helpers()),
 		attempt:          r.attempt,
+		hold: &saveHold{reportNow: s.reportNow},
 		newestAssignment: s.newestAssignment,
 	}
 	r.rows = &rowCheck{status: r.passes.Status, checkpointID: r.restore.start.ID, note: s.log.Notef}
@@ -104,6 +105,7 @@ func (r *ranksStep) build(assignment protocol.Assignment) error {
 
 func (r *ranksStep) follow(previous, next protocol.Assignment) {
 	r.saves.Gather(next.Saves.Gather)
+	r.sdk.hold.follow(next.Hold)
 	if next.Action != protocol.ActionStop && next.Dump > previous.Dump {
 		r.group.DumpStacks(next.Dump)
 	}
@@ -114,6 +116,7 @@ func (r *ranksStep) describe(report *protocol.Report, assignment protocol.Assign
 	report.Writes += r.saves.Watcher.Writes() + r.sdk.calls.Load()
 	// Saves and passes are read after the ranks, so that a report with a rank's exit has all its saves and rows too.
 	report.Saves, report.StoreError = r.saves.Report()
+	report.Saves.Held = r.sdk.hold.heldSave()
 	report.Passes = r.passes.Passes()
 	report.ParentUnread = r.saves.ParentUnread()
 	if report.StoreError != "" {
@@ -151,6 +154,10 @@ func (r *ranksStep) stop() {
 	// What the ranks write once they are signaled may be half a save, so the watcher closes first.
 	r.saves.Watcher.Close()
 	r.saves.SDK.AwaitStragglers(r.services.config.Recovery.StopGrace.Duration, r.group.IsLive)
+	if !r.sdk.hold.heldSave().IsZero() {
+		// They have nothing left to save, and could not act on a SIGTERM while they are held.
+		r.group.Kill()
+	}
 	r.group.Stop()
 	// MPI's processes are killed at once here. The sweep would give them time for a slow clean-up of their own.
 	r.world.close()

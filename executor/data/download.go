@@ -33,7 +33,7 @@ const (
 
 // Driver is the part of the driver's API that lists a window's files, and reads them for an agent.
 type Driver interface {
-	Inputs(ctx context.Context, window string) (protocol.ExecutorInputs, error)
+	Inputs(ctx context.Context, window string, ranks protocol.RankRange) (protocol.ExecutorInputs, error)
 	OpenSource(ctx context.Context, wanted protocol.SourceRange) (io.ReadCloser, error)
 }
 

@@ -10,6 +10,7 @@ import (
 // fetchFailure explains why something could not be brought to the executor.
 func fetchFailure(what string, err error) *api.Failure {
 	failure := &api.Failure{Kind: api.FailInput, Message: fmt.Sprintf("cannot fetch %s: %v", what, err)}
+	failure.IsDiskFull = api.IsDiskFull(err)
 	switch {
 	case errors.Is(err, errStalled):
 		failure.Kind = api.FailStore

@@ -40,7 +40,7 @@ type fakeDriver struct {
 	opened []protocol.SourceRange
 }
 
-func (d *fakeDriver) Inputs(_ context.Context, window string) (protocol.ExecutorInputs, error) {
+func (d *fakeDriver) Inputs(_ context.Context, window string, _ protocol.RankRange) (protocol.ExecutorInputs, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.list(window), nil

@@ -15,7 +15,7 @@ func rankFile(dir string, local int) string {
 }
 
 // writeRankFiles tells each rank which rows are its own. docs/data.md has the form.
-func (w *window) writeRankFiles(pathOf func(s *shard, index int) string) error {
+func (w *window) writeRankFiles(served *server) error {
 	if len(w.shards) == 0 {
 		return nil
 	}
@@ -25,9 +25,9 @@ func (w *window) writeRankFiles(pathOf func(s *shard, index int) string) error {
 		datasets := map[string]any{}
 		for _, s := range w.shards {
 			if s.name == "" {
-				top = s.describe(local, pathOf)
+				top = s.describe(local, served)
 			} else {
-				datasets[s.name] = s.describe(local, pathOf)
+				datasets[s.name] = s.describe(local, served)
 			}
 		}
 		top["format"] = format.Version
@@ -42,11 +42,11 @@ func (w *window) writeRankFiles(pathOf func(s *shard, index int) string) error {
 	return err
 }
 
-func (s *shard) describe(local int, pathOf func(s *shard, index int) string) map[string]any {
+func (s *shard) describe(local int, served *server) map[string]any {
 	files := []map[string]any{}
 	for _, slice := range s.Ranks[local] {
 		files = append(files, map[string]any{
-			"path":      pathOf(s, slice.Index),
+			"path":      served.pathOf(s, slice.Index),
 			"uri":       s.Location.URI(slice.File.Path),
 			"first_row": slice.FirstRow,
 			"rows":      slice.Rows,
@@ -54,6 +54,10 @@ func (s *shard) describe(local int, pathOf func(s *shard, index int) string) map
 		})
 	}
 	described := map[string]any{"id": s.ID, "total_rows": s.Rows, "partition_types": s.PartitionTypes, "files": files}
+	described["socket"] = served.socket
+	if s.IsDealt {
+		described["dealt"] = true
+	}
 	if len(s.Columns) > 0 {
 		described["columns"] = s.Columns
 	}

@@ -21,6 +21,8 @@ type RowCache struct {
 	cache  *cache
 	config RowConfig
 
+	// ranks is the executor's place in the world for which current and next were listed.
+	ranks   protocol.RankRange
 	current *window
 	// isFetched is true once the current window's whole files are all on the disk.
 	isFetched bool
@@ -35,6 +37,8 @@ type RowCache struct {
 // RowConfig is what a RowCache needs.
 type RowConfig struct {
 	Dir        string
+	// Ranks is how many this executor runs.
+	Ranks int
 	Downloader *Downloader
 	// ListTimeout is how long the driver is asked again for the list of a window's files.
 	ListTimeout time.Duration
@@ -59,6 +63,11 @@ func (c *RowCache) windowDir(window string) string { return filepath.Join(c.conf
 // gives up all other windows but the assignment's next, and starts to prefetch that one.
 func (c *RowCache) Obtain(ctx context.Context, assignment protocol.Assignment) (protocol.ExecutorInputs, error) {
 	c.replaceServer(nil, assignment)
+	ranks := assignment.Ranks(c.config.Ranks)
+	if ranks != c.ranks {
+		c.ranks = ranks
+		c.isFetched = false
+	}
 	if !c.has(assignment) {
 		err := c.fetch(ctx, assignment)
 		if err != nil {
@@ -69,11 +78,12 @@ func (c *RowCache) Obtain(ctx context.Context, assignment protocol.Assignment) (
 		c.stopPrefetch().close()
 	}
 	if c.next == nil && assignment.Next != "" {
-		c.next = startPrefetch(assignment.Next, c.current, c.list)
+		list := func(ctx context.Context, id string) (*window, error) { return c.listWindow(ctx, id, ranks) }
+		c.next = startPrefetch(assignment.Next, c.current, list)
 	}
-	s := newServer(c.current, c.next, c.config.ReportNow)
-	err := c.current.writeRankFiles(s.pathOf)
-	if err == nil && c.current.streams() {
+	s := newServer(c.current, c.next, c.list, c.config.ReportNow)
+	err := c.current.writeRankFiles(s)
+	if err == nil && len(c.current.shards) > 0 {
 		err = s.listen()
 	}
 	if err != nil {
@@ -95,7 +105,7 @@ func isListedAs(w *window, assignment protocol.Assignment) bool {
 // fetch makes the assignment's window the current one. It lists the window anew, since a prefetch may have failed or
 // its files may have been written again since. All that still holds is found in the cache.
 func (c *RowCache) fetch(ctx context.Context, assignment protocol.Assignment) error {
-	w, err := c.list(ctx, assignment.Window.ID())
+	w, err := c.listWindow(ctx, assignment.Window.ID(), c.ranks)
 	if err != nil {
 		return err
 	}
@@ -129,17 +139,25 @@ func (w *window) whyTooLarge(s *shard) string {
 	return text
 }
 
-func (c *RowCache) list(ctx context.Context, id string) (*window, error) {
+// lister asks the driver for some ranks' rows of a window.
+type lister func(ctx context.Context, window string, ranks protocol.RankRange) (protocol.ExecutorInputs, error)
+
+func (c *RowCache) list(ctx context.Context, id string, ranks protocol.RankRange) (protocol.ExecutorInputs, error) {
 	var listed protocol.ExecutorInputs
 	err := retry.Do(ctx, c.config.ListTimeout, func() (err error) {
-		listed, err = c.config.Downloader.Driver.Inputs(ctx, id)
+		listed, err = c.config.Downloader.Driver.Inputs(ctx, id, ranks)
 		return err
 	})
-	switch {
-	case err != nil:
+	if err == nil && listed.Failure != nil {
+		return listed, listed.Failure
+	}
+	return listed, err
+}
+
+func (c *RowCache) listWindow(ctx context.Context, id string, ranks protocol.RankRange) (*window, error) {
+	listed, err := c.list(ctx, id, ranks)
+	if err != nil {
 		return nil, err
-	case listed.Failure != nil:
-		return nil, listed.Failure
 	}
 	return newWindow(id, c.windowDir(id), c.cache, listed), nil
 }

@@ -27,12 +27,8 @@ type server struct {
 	// next is nil for a run's last window.
 	next   *prefetch
 	socket string
-	// files holds the streamed files by the numbers that their paths have.
-	files   []streamedFile
-	numbers map[shardFile]int
-	slots   chan struct{}
-	// room is what the whole files leave of data.disk.
-	room int64
+	slots  chan struct{}
+	list   lister
 
 	// failure is the first read that has failed. isUsed is set by the first call.
 	failure atomic.Pointer[api.Failure]
@@ -47,6 +43,13 @@ type server struct {
 	mu sync.Mutex
 	// plans holds the read-aheads, with the process that each is for.
 	plans map[*readAhead]int
+	// files holds the streamed files by the numbers that their paths have.
+	files   []streamedFile
+	numbers map[shardFile]int
+	// room is what the whole files leave of data.disk.
+	room int64
+	// borrowed holds the shards of other worlds' ranks that have been asked for.
+	borrowed []*shard
 }
 
 type streamedFile struct {
@@ -74,6 +77,9 @@ type call struct {
 	}
 	Columns []string
 	Span    int
+
+	Dataset     string
+	Rank, World int
 }
 
 // session is what one connection holds.
@@ -83,10 +89,11 @@ type session struct {
 	plan *readAhead
 }
 
-func newServer(w *window, next *prefetch, reportNow func()) *server {
+func newServer(w *window, next *prefetch, list lister, reportNow func()) *server {
 	s := &server{
 		window:    w,
 		next:      next,
+		list: list,
 		socket:    filepath.Join(w.dir, "stream.sock"),
 		numbers:   map[shardFile]int{},
 		slots:     make(chan struct{}, parallelFetches),
@@ -95,14 +102,18 @@ func newServer(w *window, next *prefetch, reportNow func()) *server {
 		plans:     map[*readAhead]int{},
 	}
 	for _, one := range w.shards {
-		for index, file := range one.files {
-			if one.isStreamed {
-				s.numbers[shardFile{one, index}] = len(s.files)
-				s.files = append(s.files, streamedFile{file, one})
-			}
+		if one.isStreamed {
+			s.number(one)
 		}
 	}
 	return s
+}
+
+func (s *server) number(one *shard) {
+	for index, file := range one.files {
+		s.numbers[shardFile{one, index}] = len(s.files)
+		s.files = append(s.files, streamedFile{file, one})
+	}
 }
 
 // pathOf is a file's path in the ranks' lists.
@@ -110,6 +121,8 @@ func (s *server) pathOf(one *shard, index int) string {
 	if !one.isStreamed {
 		return s.window.localPath(one, index)
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	return fmt.Sprintf("torchwick-stream://%s#%d", s.socket, s.numbers[shardFile{one, index}])
 }
 
@@ -144,6 +157,7 @@ func (s *server) close() {
 	_ = s.listener.Close()
 	s.served.Wait()
 	_ = os.Remove(s.socket)
+	s.returnBorrowed()
 }
 
 // fail makes an error the executor's own, so that the run ends with it whatever the script does with its exception.
@@ -186,6 +200,8 @@ func (s *server) answer(ctx context.Context, c *session, line []byte) (map[strin
 	switch {
 	case r.Call == "release":
 		return nil, nil
+	case r.Call == "rows":
+		return s.borrow(ctx, r)
 	case err != nil:
 		return nil, err
 	case r.Call == "size":
@@ -202,6 +218,8 @@ func (s *server) answer(ctx context.Context, c *session, line []byte) (map[strin
 }
 
 func (s *server) file(number int) (streamedFile, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if number < 0 || number >= len(s.files) {
 		return streamedFile{}, fmt.Errorf("the window has no streamed file %d", number)
 	}

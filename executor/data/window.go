@@ -50,23 +50,31 @@ func newWindow(id, dir string, c *cache, listed protocol.ExecutorInputs) *window
 	w := &window{id: id, dir: dir, cache: c, listed: listed}
 	all := listed.Shards()
 	for _, name := range slices.Sorted(maps.Keys(all)) {
-		s := &shard{Shard: all[name], name: name, files: map[int]listedFile{}}
-		for _, slice := range slices.Concat(s.Ranks...) {
-			_, isListed := s.files[slice.Index]
-			if isListed {
-				continue
-			}
-			remote := remoteFile{window: id, dataset: name, index: slice.Index, location: s.Location, file: slice.File}
-			s.files[slice.Index] = c.list(remote)
-		}
-		w.shards = append(w.shards, s)
+		w.shards = append(w.shards, w.listShard(name, all[name]))
 	}
 	w.chooseStreams(w.limit())
 	if w.streams() {
-		w.chooseStreams(w.limit() - min(w.limit()/4, mostStreamRoom))
+		w.chooseStreams(w.limit() - w.streamRoom())
 	}
 	return w
 }
+
+// listShard makes a shard's files known to the cache.
+func (w *window) listShard(name string, listed *protocol.Shard) *shard {
+	s := &shard{Shard: listed, name: name, files: map[int]listedFile{}}
+	for _, slice := range slices.Concat(s.Ranks...) {
+		_, isListed := s.files[slice.Index]
+		if isListed {
+			continue
+		}
+		remote := remoteFile{window: w.id, dataset: name, index: slice.Index, location: s.Location, file: slice.File}
+		s.files[slice.Index] = w.cache.list(remote)
+	}
+	return s
+}
+
+// streamRoom is what streams need of the disk.
+func (w *window) streamRoom() int64 { return min(w.limit()/4, mostStreamRoom) }
 
 func (w *window) limit() int64 { return int64(w.listed.DiskMiB) << 20 }
 

@@ -193,6 +193,18 @@ func (g *Group) Stop() {
 	g.alive.Wait()
 }
 
+// Kill ends the ranks at once. Stop must follow.
+func (g *Group) Kill() { g.signal(syscall.SIGKILL, func(*rank) bool { return true }) }
+
+// RecordTermination notes that a rank's own handler has taken a SIGTERM, unless that was the agent's.
+func (g *Group) RecordTermination(local int) {
+	g.update(func() {
+		if local < len(g.ranks) && len(g.ranks[local].signals) == 0 {
+			g.ranks[local].report.Terminated = true
+		}
+	})
+}
+
 // signal sends a signal, once, to each live rank that matches, and notes that the agent is ending it.
 func (g *Group) signal(signal syscall.Signal, match func(*rank) bool) {
 	g.mu.Lock()

@@ -64,6 +64,7 @@ func (p *Pipeline) StartFrom(assignment protocol.Assignment) {
 	if assignment.Action != protocol.ActionPrepare {
 		return
 	}
+	hasMoved := p.move(assignment)
 	b := &p.baseline
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -74,7 +75,7 @@ func (p *Pipeline) StartFrom(assignment protocol.Assignment) {
 	switch {
 	case start == nil:
 		b.set("", nil)
-	case start.ID != b.id:
+	case start.ID != b.id || hasMoved:
 		b.set(start.ID, nil)
 		if start.Job == p.config.Job {
 			b.start = &assignment

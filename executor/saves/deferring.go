@@ -55,7 +55,7 @@ func (r Restorer) deferUnneeded(
 func (r Restorer) retryDeferred(ctx context.Context, m *format.Manifest, try func() error) error {
 	err := retry.Do(ctx, r.Timeout, func() error {
 		err := try()
-		if isDamaged(err) {
+		if isDamaged(err) || api.IsDiskFull(err) {
 			return retry.Permanent(err)
 		}
 		if err != nil && ctx.Err() == nil {
@@ -67,7 +67,7 @@ func (r Restorer) retryDeferred(ctx context.Context, m *format.Manifest, try fun
 }
 
 func isDamaged(err error) bool {
-	return errors.Is(err, store.ErrDamaged) || errors.Is(err, fs.ErrNotExist)
+	return store.IsUnreadable(err) || errors.Is(err, fs.ErrNotExist)
 }
 
 // fetchFailure explains why a checkpoint could not be fetched. It is nil if err is.
@@ -86,6 +86,7 @@ func fetchFailure(id, uri string, err error) error {
 		Kind:    api.FailStore,
 		Message: fmt.Sprintf("cannot fetch checkpoint %s: %v", uri, err),
 		Remedy:  "Check the store, and the free space on the executor's disk.",
+		IsDiskFull: api.IsDiskFull(err),
 	}
 }
 

@@ -157,6 +157,9 @@ func (l listing) check() error {
 		const text = "it has more than the %d files that a checkpoint may have; delete older saves"
 		return unsavableError{fmt.Errorf(text, checkpoint.MaxFiles)}
 	}
+	if len(store.EncodeRecord(l.names())) > protocol.MaxReport/3 {
+		return unsavableError{errors.New("its files' paths are too long to be listed; save fewer files")}
+	}
 	for name := range l {
 		if !utf8.ValidString(name) {
 			return unsavableError{fmt.Errorf("the name %q is not UTF-8, which the store needs; rename it", name)}

@@ -9,6 +9,7 @@ import (
 
 	"torchwick/bridge/checkpoint"
 	"torchwick/bridge/checkpoint/delta"
+	"torchwick/bridge/format"
 	"torchwick/bridge/protocol"
 	"torchwick/bridge/retry"
 	"torchwick/bridge/store"
@@ -72,6 +73,8 @@ type Pipeline struct {
 	// from it, and needs no download.
 	kept   *part
 	keptAs string
+	// ranks is the executor's place in the gang.
+	ranks protocol.RankRange
 	// uploads counts those begun, and storeError is the last error of the one under way.
 	uploads    int
 	storeError string
@@ -256,6 +259,21 @@ func (p *Pipeline) Follow(attempt int, decision protocol.SaveDecision) {
 	if isBaseLost {
 		p.rebase()
 	}
+}
+
+// move takes the executor's place in a new attempt. It reports whether what the executor has of its last checkpoint is
+// the part of another place, and gives that up.
+func (p *Pipeline) move(assignment protocol.Assignment) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	before := p.ranks
+	p.ranks = assignment.Ranks(p.config.Ranks)
+	isWhole := p.kept != nil && p.kept.Kind == format.SaveState
+	if before == p.ranks || before == (protocol.RankRange{}) || isWhole {
+		return false
+	}
+	p.freeKept()
+	return true
 }
 
 // holdKept returns this executor's own copy of a checkpoint, or nil. The caller releases the snapshot.

@@ -70,7 +70,7 @@ func (r Restorer) Restore(
 		if err != nil {
 			result.Deferred.Close()
 		}
-		if isDamaged(err) || isRefusal(err) {
+		if isDamaged(err) || isRefusal(err) || api.IsDiskFull(err) {
 			return retry.Permanent(err)
 		}
 		if err != nil {

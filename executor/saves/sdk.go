@@ -200,14 +200,14 @@ func (s *SDK) reserve(local int, sizes map[string]int64) (map[string]BufferFile,
 	return files, nil
 }
 
-// Finish is called when a rank has written its files.
-func (s *SDK) Finish(local int, info SaveInfo) {
+// Finish is called when a rank has written its files. It returns the save's ID, or zero if the save was left out.
+func (s *SDK) Finish(local int, info SaveInfo) protocol.SaveID {
 	p := s.pipeline
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	c := &s.callers[local]
 	if !c.inSave {
-		return
+		return protocol.SaveID{}
 	}
 	held := c.part
 	if held != nil {
@@ -225,6 +225,7 @@ func (s *SDK) Finish(local int, info SaveInfo) {
 	}
 	c.lastCall = c.begun
 	s.leave(local)
+	return c.lastCall
 }
 
 // complete makes a part ready that all its ranks have written, or else fails it. It gives the mutex up meanwhile.

@@ -146,11 +146,15 @@ func (h agentHandlers) openDownload(r *http.Request) (io.ReadCloser, error) {
 }
 
 func (h agentHandlers) getInputs(w http.ResponseWriter, r *http.Request) error {
-	id, err := queryAgent(r)
+	first, firstErr := queryNumber(r, "first")
+	count, countErr := queryNumber(r, "count")
+	world, worldErr := queryNumber(r, "world")
+	err := errors.Join(firstErr, countErr, worldErr)
 	if err != nil {
-		return fmt.Errorf("the run has no such executor: %w", fs.ErrInvalid)
+		return err
 	}
-	inputs, err := h.inputs.ForExecutor(r.URL.Query().Get("window"), id.Executor)
+	ranks := protocol.RankRange{First: int(first), Count: int(count), World: int(world)}
+	inputs, err := h.inputs.ForRanks(r.URL.Query().Get("window"), ranks)
 	if err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"torchwick/bridge/format/inputs"
 	"torchwick/bridge/human"
 	"torchwick/bridge/protocol"
+	"torchwick/bridge/store"
 )
 
 // queryNumber reads a query parameter, which is 0 if it is absent.
@@ -40,10 +41,11 @@ func queryAgent(r *http.Request) (protocol.AgentID, error) {
 
 func writeError(w http.ResponseWriter, err error) {
 	code := http.StatusServiceUnavailable
+	tooLarge, isTooLarge := errors.AsType[*http.MaxBytesError](err)
 	switch {
-	case errors.As(err, new(*http.MaxBytesError)):
+	case isTooLarge:
 		code = http.StatusRequestEntityTooLarge
-		err = fmt.Errorf("a request may have %s at most", human.Bytes(protocol.MaxRequest))
+		err = fmt.Errorf("a request may have %s at most", human.Bytes(tooLarge.Limit))
 	case errors.Is(err, fs.ErrInvalid):
 		code = http.StatusBadRequest
 	case errors.Is(err, inputs.ErrReplaced):
@@ -66,8 +68,11 @@ func writeJSON(w http.ResponseWriter, value any) {
 func writeFile(w http.ResponseWriter, file io.ReadCloser) {
 	defer file.Close()
 	w.Header().Set("Content-Type", "application/octet-stream")
+	w.Header().Set("Trailer", protocol.TrailerError)
 	_, err := io.Copy(w, file)
-	if err != nil {
+	if errors.Is(err, store.ErrMissingBlock) {
+		w.Header().Set(protocol.TrailerError, protocol.MissingBlock)
+	} else if err != nil {
 		slog.Debug("a file could not be sent in full, and its client will ask again", "error", err)
 		// This breaks the connection. After an orderly end, the client would take the part for the whole file.
 		panic(http.ErrAbortHandler)

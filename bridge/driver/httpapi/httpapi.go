@@ -69,7 +69,7 @@ type Log interface {
 
 // Inputs is the files and rows that the ranks train on. A window's ID is empty for a run without windows.
 type Inputs interface {
-	ForExecutor(window string, executor int) (protocol.ExecutorInputs, error)
+	ForRanks(window string, ranks protocol.RankRange) (protocol.ExecutorInputs, error)
 	// OpenFile opens a range of a file of an input or a dataset.
 	OpenFile(ctx context.Context, wanted protocol.SourceRange) (io.ReadCloser, error)
 }
@@ -101,8 +101,10 @@ func NewHandler(backend Backend, tokens Tokens) http.Handler {
 	router := mux.NewRouter()
 	route := func(method, path string, handler handlerFunc, allowed ...string) {
 		// An upload is a checkpoint's file, which may have any size.
-		if path != protocol.PathUpload {
-			handler = limitSize(handler)
+		if path == protocol.PathReport {
+			handler = limitSize(handler, protocol.MaxReport)
+		} else if path != protocol.PathUpload {
+			handler = limitSize(handler, protocol.MaxRequest)
 		}
 		router.Methods(method).Path(path).Handler(authorize(handler, allowed))
 	}
@@ -147,11 +149,11 @@ func authorize(handler handlerFunc, allowed []string) http.HandlerFunc {
 	}
 }
 
-func limitSize(handler handlerFunc) handlerFunc {
+func limitSize(handler handlerFunc, limit int64) handlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		r.Body = http.MaxBytesReader(w, r.Body, protocol.MaxRequest)
-		if r.ContentLength > protocol.MaxRequest {
-			return &http.MaxBytesError{Limit: protocol.MaxRequest}
+		r.Body = http.MaxBytesReader(w, r.Body, limit)
+		if r.ContentLength > limit {
+			return &http.MaxBytesError{Limit: limit}
 		}
 		return handler(w, r)
 	}

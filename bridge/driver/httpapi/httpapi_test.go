@@ -66,7 +66,7 @@ func (d *fakeDriver) Read(_ context.Context, position int64, timeout time.Durati
 
 func (d *fakeDriver) AppendBatch(context.Context, protocol.AgentID, int64, []byte) {}
 
-func (d *fakeDriver) ForExecutor(string, int) (protocol.ExecutorInputs, error) {
+func (d *fakeDriver) ForRanks(string, protocol.RankRange) (protocol.ExecutorInputs, error) {
 	return protocol.ExecutorInputs{}, nil
 }
 
@@ -159,7 +159,7 @@ func TestBadRequestsDoNotReachTheDriver(t *testing.T) {
 func TestOnlyAnUploadMayBeLarge(t *testing.T) {
 	d := newFakeDriver()
 	huge := bytes.Repeat([]byte(" "), protocol.MaxRequest+1)
-	answer := d.send("agent", "POST", protocol.PathReport, bytes.NewReader(huge))
+	answer := d.send("agent", "POST", protocol.PathAgentLogs, bytes.NewReader(huge))
 	require.Equal(t, http.StatusRequestEntityTooLarge, answer.Code)
 	ofUnknownLength := io.MultiReader(bytes.NewReader(huge))
 	answer = d.send("agent", "POST", protocol.PathAgentLogs, ofUnknownLength)

@@ -107,11 +107,11 @@ func (f *fileSystem) Mkdir(ctx context.Context, name string) error {
 }
 
 func (f *fileSystem) Open(ctx context.Context, name string) (io.ReadCloser, error) {
-	return f.open(ctx, name)
+	return f.openReader(ctx, name)
 }
 
 func (f *fileSystem) OpenRange(ctx context.Context, name string, offset, length int64) (io.ReadCloser, error) {
-	file, err := f.open(ctx, name)
+	file, err := f.openReader(ctx, name)
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ Under plain python or torchrun the same calls work on a local folder: TORCHWICK_
 .torchwick/local. Importing this package does not import torch.
 """
 
+from . import _termination
 from ._agent import AgentError
 from ._batches import batches
 from ._rows import DataError
@@ -21,3 +22,5 @@ __all__ = [
     "report",
     "save",
 ]
+
+_termination.watch()

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from . import _state, _world
+from . import _position, _state, _world
 
 
 class AgentError(RuntimeError):
@@ -72,7 +72,13 @@ class Agent:
             with contextlib.suppress(AgentError):
                 client.call("abort")
             raise
-        client.call("finish", step=step, reason=notes.get("position_unknown", ""))
+        # If the gang is to grow at this save, the call lasts until the agent stops this rank.
+        client.call(
+            "finish",
+            step=step,
+            reason=notes.get("position_unknown", ""),
+            between_passes=_position.is_between_passes(notes["positions"]),
+        )
 
     def save(self, packed: _state.Packed | None, per_rank: bool, step: int | None, notes: _state.Notes) -> None:
         with self.saving(

@@ -9,11 +9,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from . import _callers, _local, _prefetch, _rows, _world
-from ._blocks import Batcher
+from ._blocks import Batcher, check_shape
 from ._counts import ROWS
 from ._position import Pass
 from ._reading import Reading
 from ._rows import DataError
+from ._schedule import NO_REST, PassSchedule, Shape
 from ._tracker import tracker
 
 
@@ -28,7 +29,8 @@ class Batches:
         self.call = call
         self.prefetch = prefetch
         self.reading: Reading | None = None
-        self.stream: Iterator[tuple[int, dict[str, Any]]] | None = None
+        # The stream yields each batch with its number in the pass, and its rows.
+        self.stream: Iterator[tuple[int, int, dict[str, Any]]] | None = None
         self.pid = os.getpid()
         self.is_split_by_script = False
         self.look_at_worker()
@@ -60,7 +62,7 @@ class Batches:
         try:
             if self.stream is None:
                 self.stream = self.open(reading)
-            number, batch = next(self.stream, (-1, {}))
+            number, rows, batch = next(self.stream, (-1, 0, {}))
         except Exception as error:
             tracker().note_error(error, reading)
             raise
@@ -75,15 +77,14 @@ class Batches:
         reading.record.batches = number + 1
         reading.handed += 1
         reading.unused += 1
-        tracker().counts.values[2 * reading.index + ROWS] += self.batcher.rows_in(number)
+        tracker().counts.values[2 * reading.index + ROWS] += rows
         return batch
 
-    def open(self, reading: Reading) -> Iterator[tuple[int, dict[str, Any]]]:
+    def open(self, reading: Reading) -> Iterator[tuple[int, int, dict[str, Any]]]:
         refuse_second_split()
         tracker().note_first_use(reading)
         record = reading.record
-        stream: Iterator[tuple[int, dict[str, Any]]]
-        stream = enumerate(self.batcher.batches(record.batches, record.length), record.batches)
+        stream = self.batcher.batches(record.schedule(), record.batches, record.length)
         worker = _world.loader_worker()
         if worker:
             _local.note_workers()
@@ -113,10 +114,22 @@ def refuse_second_split() -> None:
         )
 
 
+def make_shape(batch_size: int | None, global_batch_size: int | None) -> Shape:
+    sizes = {"batch_size": batch_size, "global_batch_size": global_batch_size}
+    given = {name: operator.index(size) for name, size in sizes.items() if size is not None}
+    if len(given) != 1:
+        raise TypeError("batches takes either batch_size, for each rank, or global_batch_size, for all ranks together")
+    for name, size in given.items():
+        if size < 1:
+            raise ValueError(f"{name} must be 1 or more, unlike {size}")
+    return {**given, "world_size": _world.size()}
+
+
 def batches(
-    batch_size: int,
+    batch_size: int | None = None,
     columns: Sequence[str] | None = None,
     *,
+    global_batch_size: int | None = None,
     shuffle: bool = False,
     seed: int = 0,
     epochs: int = 1,
@@ -129,6 +142,9 @@ def batches(
 ) -> Batches:
     """Gives this rank's rows as {column: tensor}, in as many batches as every other rank gets.
 
+    A batch has up to batch_size rows. With global_batch_size instead, the ranks' batches of one step have that many
+    rows together, however many ranks there are.
+
     A list is (values, offsets), with one offset more than there are rows, and strings are a list. fill takes the
     place of nulls: one value, or one for each column. masks adds a boolean NAME.is_null for those columns.
     A thread reads prefetch batches ahead.
@@ -140,10 +156,11 @@ def batches(
     gives all rows, and has no bearing on a restart.
     """
     try:
-        batch_size, epochs, prefetch = map(operator.index, (batch_size, epochs, prefetch))
+        shape = make_shape(batch_size, global_batch_size)
+        epochs, prefetch = map(operator.index, (epochs, prefetch))
         seed = operator.index(seed) if shuffle else 0
-        if batch_size < 1 or epochs < 0:
-            raise ValueError(f"batch_size must be 1 or more, and epochs 0 or more, unlike {batch_size} and {epochs}")
+        if epochs < 0:
+            raise ValueError(f"epochs must be 0 or more, unlike {epochs}")
         if prefetch < 0:
             raise ValueError(f"prefetch counts batches, and cannot be {prefetch}")
         if columns is not None:
@@ -152,7 +169,8 @@ def batches(
             raise ValueError("columns names none: leave it out for all")
         masks = [masks] if isinstance(masks, str) else list(masks or ())
         shard = _rows.shard(data)
-        batcher = Batcher(shard, batch_size, columns or shard.columns, seed if shuffle else None, fill, masks)
+        check_shape(shard, shape)
+        batcher = Batcher(shard, columns or shard.columns, seed if shuffle else None, fill, masks)
     except Exception as error:
         if _world.has_agent() and _rows.is_given():
             tracker().note_error(error, None)
@@ -160,8 +178,8 @@ def batches(
     name = (data or "train") if name is None else str(name)
     key = f"{name} of datasets.{data}" if data else name
     key = f"{key} with seed {seed}" if shuffle else key
-    shape = {"batch_size": batch_size, "world_size": _world.size()}
-    call = Pass(name, key, _callers.loop_counters(), shape, epochs, epochs * batcher.per_epoch, bool(resume))
+    length = PassSchedule(shard, shape, NO_REST).length(epochs)
+    call = Pass(name, key, _callers.loop_counters(), shape, epochs, length, bool(resume))
     if data:
         call.data = data
         call.data_id = shard.id

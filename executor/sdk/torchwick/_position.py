@@ -1,12 +1,16 @@
 """How far each pass over the data has come, and its stored form.
 
-Every rank has had as many batches, so one rank's count serves all.
+Every rank has had as many batches, so one rank's count serves all. With the pass's shape and its rest, that count
+says exactly which rows have been consumed.
 """
 
 from __future__ import annotations
 
 import dataclasses
 from typing import Any, NamedTuple
+
+from . import _rows
+from ._schedule import NO_REST, PassSchedule, Rest, Shape, Stretch
 
 
 @dataclasses.dataclass(eq=False)
@@ -17,7 +21,7 @@ class Pass:
     # The key is the name with the seed, and the loop is the counters of the script's loops around the call.
     key: str
     loop: list[int] | None
-    shape: dict[str, int]
+    shape: Shape
     epochs: int
     length: int
     resume: bool = True
@@ -34,6 +38,14 @@ class Pass:
     # The name and the id of the dataset that it reads. Both are empty for the job's own data.
     data: str = ""
     data_id: str = ""
+    rest: Rest = NO_REST
+
+    def schedule(self) -> PassSchedule:
+        return PassSchedule(_rows.shard(self.data), self.shape, self.rest)
+
+    def rewind(self) -> None:
+        self.batches = 0
+        self.rest = NO_REST
 
     def is_finished(self) -> bool:
         return self.batches >= self.length
@@ -96,9 +108,23 @@ def decode_snapshot(stored: dict[str, Any]) -> Position:
 
 
 def to_record(one: Pass) -> dict[str, Any]:
-    return {name: value for name, value in vars(one).items() if one.data or name not in ("data", "data_id")}
+    record = {name: value for name, value in vars(one).items() if one.data or name not in ("data", "data_id")}
+    del record["rest"]
+    if one.rest != NO_REST:
+        record["rest"] = one.rest._asdict()
+    return record
 
 
 def from_record(record: dict[str, Any]) -> Pass:
     """Leaves out what a later release may have added."""
-    return Pass(**{field.name: record[field.name] for field in dataclasses.fields(Pass) if field.name in record})
+    fields = {field.name: record[field.name] for field in dataclasses.fields(Pass) if field.name in record}
+    rest = fields.get("rest")
+    if rest:
+        stretches = [Stretch(*one) for one in rest["stretches"]]
+        fields["rest"] = Rest(rest["first_batch"], rest["next_epoch"], rest["origin"], stretches)
+    return Pass(**fields)
+
+
+def is_between_passes(stored: dict[str, Any]) -> bool:
+    """Whether an encoded position has passes, and none of them is under way."""
+    return bool(stored) and not any(call["is_open"] and call["batches"] < call["length"] for call in stored["calls"])

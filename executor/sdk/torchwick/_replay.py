@@ -61,20 +61,21 @@ class Replay:
         # The script has left this pass for a later one that trains.
         was_left = not recorded.is_open and any(one.per_step or one.key == recorded.key for one in later)
         if recorded not in self.in_model:
-            recorded.batches = 0
-        elif recorded.shape != call.shape and not was_left and not recorded.is_finished():
-            changed = ", ".join(f"{name} was {was}" for name, was in recorded.shape.items() if was != call.shape[name])
-            if _world.resumes():
-                start_over(f"at the checkpoint {changed}")
-            _world.say(f"the pass {call.key} starts over, since at the checkpoint {changed}")
-            recorded.batches = 0
-        elif recorded.shape != call.shape or recorded.batches == UNKNOWN_LENGTH:
-            epochs_done = min(recorded.epochs or call.epochs, call.epochs)
-            recorded.batches = call.length * epochs_done // max(1, call.epochs)
-        # A pass that was left early stays as short as it was.
-        recorded.length = min(recorded.batches, call.length) if was_left else call.length
-        recorded.loop = call.loop
+            recorded.rewind()
+        elif recorded.batches == UNKNOWN_LENGTH:
+            recorded.batches = call.length
+        elif recorded.shape != call.shape:
+            recorded.rest = recorded.schedule().rest_from(recorded.batches)
         recorded.shape = call.shape
+        left = recorded.schedule().of_rest
+        if not was_left and not left.is_possible() and recorded.batches < recorded.schedule().after_rest:
+            why = f"the pass {call.key} had {left.rows} rows left, which make no equal batches on {left.world} ranks"
+            start_over(why)
+            recorded.rewind()
+        length = recorded.schedule().length(call.epochs)
+        # A pass that was left early stays as short as it was.
+        recorded.length = min(recorded.batches, length) if was_left else length
+        recorded.loop = call.loop
         recorded.epochs = call.epochs
         recorded.is_open = not was_left
 

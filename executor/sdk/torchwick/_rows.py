@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from . import _folders, _world
+from . import _folders, _stream, _world
 
 
 class DataError(RuntimeError):
@@ -44,6 +44,10 @@ class Shard(NamedTuple):
     schemas: Sequence[Any] = ()
     # Without a driver there are no schemas, and this has the files of all ranks.
     every_span: Sequence[Span] = ()
+    # Whether the first ranks have the odd rows, as with a lookback. Otherwise those are spread evenly.
+    is_dealt: bool = False
+    # Where the agent serves the rows of other ranks.
+    socket: str = ""
 
 
 def parquet() -> Any:
@@ -113,16 +117,12 @@ def position_id() -> str:
     return identity() if "" in shards() or is_chained() else "datasets"
 
 
-def batches_per_epoch(rows: Shard, size: int) -> int:
-    return -(-rows.total_rows // (_world.size() * size))
-
-
-def rows_in(rows: Shard, batches: int, size: int, epochs: int) -> int:
-    """How many rows this rank has in the first so many batches of a pass."""
-    own = sum(span.rows for span in rows.spans)
-    per_epoch = max(1, batches_per_epoch(rows, size))
-    whole, rest = divmod(min(batches, epochs * per_epoch), per_epoch)
-    return whole * own + own * rest // per_epoch
+def spans_of(own: Shard, rank: int, size: int) -> list[Span]:
+    """The rows that a rank has of the same dataset in a world of that size."""
+    if not own.socket:
+        return cut(list(own.every_span), own.total_rows * rank // size, own.total_rows * (rank + 1) // size)
+    with contextlib.closing(_stream.Connection(own.socket)) as connection:
+        return [Span(**file) for file in connection.ask("rows", dataset=own.name, rank=rank, world=size)["files"]]
 
 
 @functools.lru_cache(maxsize=1)
@@ -149,6 +149,8 @@ def from_description(name: str, described: dict[str, Any], chained: bool) -> Sha
         name=name,
         columns=described.get("columns") or None,
         schemas=described.get("schemas") or (),
+        is_dealt=described.get("dealt", False),
+        socket=described.get("socket", ""),
     )
 
 

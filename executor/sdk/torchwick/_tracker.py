@@ -18,6 +18,7 @@ from ._counts import ROWS, TRAINED, Counts
 from ._position import Pass, Position
 from ._reading import Reading
 from ._replay import Replay, start_over
+from ._schedule import dealt
 
 
 class Tracker:
@@ -255,12 +256,11 @@ class Tracker:
         return ""
 
     def count_rows(self, index: int) -> None:
+        """The agent adds the ranks' counts up, so each takes a share of what ranks of any number have had before."""
         record = self.position.passes[index]
-        self.counts.set(
-            index,
-            ROWS,
-            _rows.rows_in(_rows.shard(record.data), record.batches, record.shape["batch_size"], record.epochs),
-        )
+        schedule = record.schedule()
+        consumed = schedule.all_before(min(record.batches, schedule.length(record.epochs)))
+        self.counts.set(index, ROWS, dealt(consumed, _world.size(), _world.rank()))
 
     def mark_changed(self, index: int) -> None:
         record = self.position.passes[index]

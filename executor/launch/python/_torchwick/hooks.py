@@ -11,6 +11,8 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
+from torchwick import _termination
+
 from . import frameworks, gloo, placeholders, steps, weights
 from .imports import after_import
 
@@ -43,6 +45,7 @@ def install(agent: Link, files: dict[str, int], slot: int) -> None:
     after_import("multiprocessing.spawn", functools.partial(follow_into_workers, port=port))
     frameworks.install()
     placeholders.install()
+    _termination.watch()
     atexit.register(tell_of_exit)
 
 
