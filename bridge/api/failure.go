@@ -113,7 +113,7 @@ const AskDoctor = "`torchwick doctor --cluster`"
 // Failure is the root cause of a failed attempt or run.
 type Failure struct {
 	Kind     FailureKind `json:"kind"`
-	Scope    Scope `json:"scope,omitempty"`
+	Scope    Scope       `json:"scope,omitempty"`
 	Executor *int        `json:"executor,omitempty"`
 	Host     string      `json:"host,omitempty"`
 	Rank     *int        `json:"rank,omitempty"`
@@ -163,7 +163,9 @@ func AsFailure(err error, kind FailureKind) *Failure {
 }
 
 // IsDiskFull reports whether a write to a local file has found no room.
-func IsDiskFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
+func IsDiskFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
 
 // UsageError is bad input, found before anything was started.
 type UsageError struct{ error }

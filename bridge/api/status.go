@@ -212,13 +212,13 @@ type ExecutorStatus struct {
 	RouteReason string       `json:"route_reason,omitempty"`
 	Ranks       []RankStatus `json:"ranks"`
 	// Heard is the time of its last heartbeat, and MemoryBytes what its ranks held together then.
-	Heard       time.Time  `json:"heard,omitzero"`
-	MemoryBytes int64      `json:"memory_bytes,omitempty"`
+	Heard       time.Time `json:"heard,omitzero"`
+	MemoryBytes int64     `json:"memory_bytes,omitempty"`
 	// Goroutines counts the agent's.
-	Goroutines int `json:"goroutines,omitempty"`
-	Inventory   *Inventory `json:"inventory,omitempty"`
-	Devices     []Device   `json:"devices,omitempty"`
-	Reach       *Reach     `json:"reach,omitempty"`
+	Goroutines int        `json:"goroutines,omitempty"`
+	Inventory  *Inventory `json:"inventory,omitempty"`
+	Devices    []Device   `json:"devices,omitempty"`
+	Reach      *Reach     `json:"reach,omitempty"`
 }
 
 // RankStatus is one rank's part of a Status. Step includes those of the checkpoint it started from.

@@ -20,7 +20,7 @@ func Shard(data *inputs.Dataset, world, first, ranks int) *protocol.Shard {
 		Rows:           data.Rows,
 		PartitionTypes: types,
 		Schemas:        data.Schemas,
-		IsDealt: len(data.Earlier) > 0,
+		IsDealt:        len(data.Earlier) > 0,
 	}
 	ends := windowEnds(data)
 	for rank := first; rank < first+ranks; rank++ {

@@ -18,7 +18,7 @@ type account struct {
 	causes   map[api.FailureKind]int
 	commits  api.Commits
 	history  api.History
-	sizes []api.WorldSize
+	sizes    []api.WorldSize
 }
 
 // newAccount continues from the stored status. What a lost driver's ranks trained after their last checkpoint is lost
@@ -30,7 +30,7 @@ func newAccount(step *step, stored api.Status) *account {
 		causes:   map[api.FailureKind]int{},
 		commits:  stored.Commits,
 		history:  api.NewHistory(),
-		sizes: stored.WorldSizes,
+		sizes:    stored.WorldSizes,
 	}
 	maps.Copy(a.causes, stored.Causes)
 	if len(a.timeline.Spans) == 0 || a.timeline.Seconds == nil {

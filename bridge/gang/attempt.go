@@ -38,7 +38,9 @@ type attempt struct {
 }
 
 // startCost is how long the attempt has taken to its first step, or without one to the start of its ranks.
-func (a *attempt) startCost() time.Duration { return cmp.Or(a.firstStepAt, a.runningAt).Sub(a.formedAt) }
+func (a *attempt) startCost() time.Duration {
+	return cmp.Or(a.firstStepAt, a.runningAt).Sub(a.formedAt)
+}
 
 func (a *attempt) noteProgress(made progress, now time.Time) {
 	if made.stepped {

@@ -117,7 +117,9 @@ func (l *checkpointList) canResume(c format.Checkpoint) bool {
 }
 
 // canResumeNewest reports whether a restart would go on from the round's last checkpoint.
-func (l *checkpointList) canResumeNewest() bool { return len(l.own) > 0 && l.canResume(l.own[len(l.own)-1]) }
+func (l *checkpointList) canResumeNewest() bool {
+	return len(l.own) > 0 && l.canResume(l.own[len(l.own)-1])
+}
 
 // newestResumable returns the round's newest checkpoint that can be resumed from, or nil.
 func (l *checkpointList) newestResumable() *format.Checkpoint {

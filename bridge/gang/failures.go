@@ -23,7 +23,7 @@ type failureLog struct {
 	step   *step
 	roster *roster
 	stacks *stackRequests
-	peers *peers
+	peers  *peers
 
 	// reports has one entry for each slot that has failed, in the order in which that became known.
 	reports []*failureReport

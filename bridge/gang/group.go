@@ -21,7 +21,7 @@ type shared struct {
 	hosts     *hostAvoidance
 	recovered *recoveredFailures
 	account   *account
-	peers *peers
+	peers     *peers
 	// keepStacks puts the stacks of all the run's ranks into its history.
 	keepStacks func()
 }
@@ -35,7 +35,7 @@ type group struct {
 
 	roster      *roster
 	members     *membership
-	resizer *resizer
+	resizer     *resizer
 	startup     *startup
 	attempt     *attempt
 	failures    *failureLog
@@ -57,7 +57,7 @@ type group struct {
 	window string
 	// trainedWith has the software of an elastic gang, once that has been formed.
 	trainedWith *api.ExecutorStatus
-	outcome outcome
+	outcome     outcome
 	// imposed is the result that the group will have once it has stopped, if that is decided already.
 	imposed *outcome
 }
@@ -107,7 +107,7 @@ func newGroup(run shared, index int, stored api.GroupStatus, checkpoints []forma
 	g.members = &membership{
 		step:             step,
 		heartbeatTimeout: plan.Recovery.HeartbeatTimeout,
-		isElastic: plan.IsElastic(),
+		isElastic:        plan.IsElastic(),
 		roster:           g.roster,
 		failures:         g.failures,
 		hosts:            run.hosts,
@@ -115,9 +115,9 @@ func newGroup(run shared, index int, stored api.GroupStatus, checkpoints []forma
 	}
 	g.policy = &restartPolicy{
 		maxRestarts:     plan.Recovery.MaxRestarts,
-		window: plan.Recovery.RestartWindow.Duration,
+		window:          plan.Recovery.RestartWindow.Duration,
 		countsSteps:     countsSteps(plan),
-		times: stored.RestartTimes,
+		times:           stored.RestartTimes,
 		restarts:        stored.Restarts,
 		earlierRestarts: stored.EarlierRestarts,
 		preemptions:     stored.Preemptions,
@@ -133,9 +133,9 @@ func newGroup(run shared, index int, stored api.GroupStatus, checkpoints []forma
 		policy:      g.policy,
 		hosts:       run.hosts,
 		recovered:   run.recovered,
-		peers: run.peers,
-		account: run.account,
-		late: &lateLosses{step: step, patience: plan.Recovery.HeartbeatTimeout.Duration},
+		peers:       run.peers,
+		account:     run.account,
+		late:        &lateLosses{step: step, patience: plan.Recovery.HeartbeatTimeout.Duration},
 	}
 	if stored.State.Ended() {
 		g.phase = ended
@@ -237,7 +237,7 @@ func (g *group) assignment(s *slot) protocol.Assignment {
 		BeganCold:  !g.checkpoints.hasParents(),
 		Parent:     protocol.NewCheckpoint(parent),
 		Saves:      g.saves.decision,
-		Hold: g.resizer.holds,
+		Hold:       g.resizer.holds,
 		Dump:       g.stacks.number,
 	}
 }
@@ -251,7 +251,7 @@ func (g *group) addTo(status *api.Status) {
 		Restarts:        g.policy.restarts,
 		Window:          g.window,
 		EarlierRestarts: g.policy.earlierRestarts,
-		RestartTimes: slices.Clone(g.policy.times),
+		RestartTimes:    slices.Clone(g.policy.times),
 		Preemptions:     g.policy.preemptions,
 		Failure:         failure,
 	})

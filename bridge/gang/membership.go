@@ -15,7 +15,7 @@ import (
 type membership struct {
 	step             *step
 	heartbeatTimeout job.Duration
-	isElastic bool
+	isElastic        bool
 	roster           *roster
 	failures         *failureLog
 	hosts            *hostAvoidance

@@ -64,9 +64,9 @@ type recovery struct {
 	policy      *restartPolicy
 	hosts       *hostAvoidance
 	recovered   *recoveredFailures
-	peers *peers
-	account *account
-	late *lateLosses
+	peers       *peers
+	account     *account
+	late        *lateLosses
 }
 
 // describe completes the cause, and gathers what the policy needs to know.

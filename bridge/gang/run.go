@@ -47,7 +47,7 @@ func New(plan *job.Plan, stored api.Status, checkpoints []format.Checkpoint, now
 		hosts:      r.hosts,
 		recovered:  r.recovered,
 		account:    r.account,
-		peers: &peers{shareAttempts: plan.Groups() == 1},
+		peers:      &peers{shareAttempts: plan.Groups() == 1},
 		keepStacks: r.KeepStacks,
 	}
 	byGroup := map[int][]format.Checkpoint{}

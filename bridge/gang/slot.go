@@ -75,7 +75,7 @@ func (s *slot) status(attempt int, isSlow func(rank int) bool) api.ExecutorStatu
 		Reach:       report.Reach,
 		Heard:       s.heard,
 		MemoryBytes: report.Memory.Bytes,
-		Goroutines: report.Goroutines,
+		Goroutines:  report.Goroutines,
 		Ranks:       []api.RankStatus{},
 	}
 	if s.lost {

@@ -25,15 +25,15 @@ type Plan struct {
 	Executors    int `json:"executors"`
 	MinExecutors int `json:"min_executors,omitempty"`
 
-	Mode        Mode                 `json:"mode"`
-	Resources   Resources            `json:"resources"`
-	Spark       Spark                `json:"spark"`
-	Recovery    Recovery             `json:"recovery"`
-	Checkpoints Checkpoints          `json:"checkpoints"`
-	Publish     Publish              `json:"publish,omitzero"`
-	Retention   Retention            `json:"retention,omitzero"`
-	Data        *Data                `json:"data,omitempty"`
-	Datasets    map[string]*Data     `json:"datasets,omitempty"`
+	Mode        Mode             `json:"mode"`
+	Resources   Resources        `json:"resources"`
+	Spark       Spark            `json:"spark"`
+	Recovery    Recovery         `json:"recovery"`
+	Checkpoints Checkpoints      `json:"checkpoints"`
+	Publish     Publish          `json:"publish,omitzero"`
+	Retention   Retention        `json:"retention,omitzero"`
+	Data        *Data            `json:"data,omitempty"`
+	Datasets    map[string]*Data `json:"datasets,omitempty"`
 	// Outputs holds the folder that each output goes to, with its placeholders.
 	Outputs map[string]*Location `json:"outputs,omitempty"`
 	Notifications
@@ -187,7 +187,7 @@ func (s Spark) IsClusterMode() bool { return s.DeployMode == "cluster" }
 type Recovery struct {
 	MaxRestarts int `json:"max_restarts"`
 	// RestartWindow is how long a restart counts towards MaxRestarts. If it is zero, that is for good.
-	RestartWindow Duration `json:"restart_window,omitzero"`
+	RestartWindow    Duration `json:"restart_window,omitzero"`
 	StartTimeout     Duration `json:"start_timeout"`
 	HangTimeout      Duration `json:"hang_timeout"`
 	HeartbeatTimeout Duration `json:"heartbeat_timeout"`

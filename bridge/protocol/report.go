@@ -59,8 +59,8 @@ type Report struct {
 	// Leaving marks an agent's last report, when its container is ending.
 	Leaving bool `json:"leaving,omitempty"`
 	// DiskFull says that the executor's disk has no room left, or had none when the Failure came.
-	DiskFull bool `json:"disk_full,omitempty"`
-	Goroutines int `json:"goroutines,omitempty"`
+	DiskFull   bool `json:"disk_full,omitempty"`
+	Goroutines int  `json:"goroutines,omitempty"`
 	// Failure is a fault of the executor itself, not of a rank.
 	Failure *api.Failure `json:"failure,omitempty"`
 	Memory  Memory       `json:"memory"`

@@ -162,7 +162,9 @@ var ErrDamaged = retry.Permanent(errors.New("damaged"))
 var ErrMissingBlock = errors.New("HDFS has no sound replica of one of its blocks")
 
 // IsUnreadable reports whether a file is damaged or lacks a block, so that a run should start from another checkpoint.
-func IsUnreadable(err error) bool { return errors.Is(err, ErrDamaged) || errors.Is(err, ErrMissingBlock) }
+func IsUnreadable(err error) bool {
+	return errors.Is(err, ErrDamaged) || errors.Is(err, ErrMissingBlock)
+}
 
 // ReadFile reads a file of at most MaxRecord bytes.
 func ReadFile(ctx context.Context, s Reader, name string) ([]byte, error) {

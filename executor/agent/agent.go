@@ -171,7 +171,7 @@ func newAgent(options Options, config protocol.AgentConfig, address string) *age
 	}
 	rows := data.NewRowCache(data.RowConfig{
 		Dir:         folders.rows(),
-		Ranks: config.Work.Ranks,
+		Ranks:       config.Work.Ranks,
 		Downloader:  downloader,
 		ListTimeout: config.Recovery.HeartbeatTimeout.Duration,
 		Note:        log.Notef,

@@ -12,7 +12,7 @@ import (
 type saveHold struct {
 	reportNow func()
 
-	mu   sync.Mutex
+	mu       sync.Mutex
 	isWanted bool
 	// firstBetweenPasses is the attempt's first save between two passes. It may be the script's last save, and then
 	// growing would only cost time. If another follows, the script is one that saves after every epoch.

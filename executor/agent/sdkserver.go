@@ -38,7 +38,7 @@ type sdkServer struct {
 	restore          *restoreStep
 	deferred         deferredFiles
 	attempt          *attempt
-	hold *saveHold
+	hold             *saveHold
 	newestAssignment func() protocol.Assignment
 	// uploads is a folder within this job's, in the store.
 	uploads string

@@ -96,7 +96,7 @@ func (r *ranksStep) build(assignment protocol.Assignment) error {
 		restore:          r.restore,
 		deferred:         newDeferredFiles(r.restore, r.env.launcher.Helpers()),
 		attempt:          r.attempt,
-		hold: &saveHold{reportNow: s.reportNow},
+		hold:             &saveHold{reportNow: s.reportNow},
 		newestAssignment: s.newestAssignment,
 	}
 	r.rows = &rowCheck{status: r.passes.Status, checkpointID: r.restore.start.ID, note: s.log.Notef}

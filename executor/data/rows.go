@@ -36,9 +36,9 @@ type RowCache struct {
 
 // RowConfig is what a RowCache needs.
 type RowConfig struct {
-	Dir        string
+	Dir string
 	// Ranks is how many this executor runs.
-	Ranks int
+	Ranks      int
 	Downloader *Downloader
 	// ListTimeout is how long the driver is asked again for the list of a window's files.
 	ListTimeout time.Duration

@@ -93,7 +93,7 @@ func newServer(w *window, next *prefetch, list lister, reportNow func()) *server
 	s := &server{
 		window:    w,
 		next:      next,
-		list: list,
+		list:      list,
 		socket:    filepath.Join(w.dir, "stream.sock"),
 		numbers:   map[shardFile]int{},
 		slots:     make(chan struct{}, parallelFetches),

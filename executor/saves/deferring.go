@@ -83,9 +83,9 @@ func fetchFailure(id, uri string, err error) error {
 		}
 	}
 	return &api.Failure{
-		Kind:    api.FailStore,
-		Message: fmt.Sprintf("cannot fetch checkpoint %s: %v", uri, err),
-		Remedy:  "Check the store, and the free space on the executor's disk.",
+		Kind:       api.FailStore,
+		Message:    fmt.Sprintf("cannot fetch checkpoint %s: %v", uri, err),
+		Remedy:     "Check the store, and the free space on the executor's disk.",
 		IsDiskFull: api.IsDiskFull(err),
 	}
 }

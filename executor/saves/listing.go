@@ -15,6 +15,8 @@ import (
 
 	"torchwick/bridge/checkpoint"
 	"torchwick/bridge/format"
+	"torchwick/bridge/protocol"
+	"torchwick/bridge/store"
 )
 
 // entry has enough of a file, a link or an empty folder to tell whether it has changed.
