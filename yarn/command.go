@@ -20,7 +20,7 @@ func (spark Installation) Command(plan *job.Plan, staged *stage.Stage) []string 
 	master := plan.Spark.Master
 	if plan.Spark.IsLocal() {
 		// One thread for each agent. Without the second number, local mode never tries a task again.
-		master = fmt.Sprintf("local[%d,%d]", plan.Executors, taskFailures(plan))
+		master = fmt.Sprintf("local[%d,%d]", plan.Executors, noLimit)
 	}
 	conf := spark.settings(plan, staged)
 	name := cmp.Or(conf["spark.app.name"], strings.TrimSpace("torchwick "+plan.Name+" "+plan.Run))

@@ -26,6 +26,7 @@ func newGateway(t *testing.T) gateway {
 	g.NotEmpty(pinned, "source scripts/env.sh")
 	for _, name := range siteVariables {
 		t.Setenv(name, "")
+		g.NoError(os.Unsetenv(name))
 	}
 	t.Setenv("PATH", g.path("usr/bin")+":/usr/bin:/bin")
 	g.NoError(os.CopyFS(g.path("spark/bin"), os.DirFS(filepath.Join(pinned, "bin"))))

@@ -1,10 +1,10 @@
 package yarn
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -63,9 +63,9 @@ func CheckConf(key, value string) error {
 	return nil
 }
 
-// taskFailures is the value of spark.task.maxFailures. It exceeds the run's own restart budget, so that torchwick's
-// driver decides when a run has failed, and Spark never does.
-func taskFailures(plan *job.Plan) int { return 2*plan.Recovery.MaxRestarts + 20 }
+// noLimit is the value of Spark's limits on failures. Spark counts over an application's whole life, and a run may last
+// for months. torchwick's driver decides when a run has failed, and Spark never does.
+const noLimit = 1_000_000_000
 
 // settings returns the run's Spark settings. The user's override torchwick's defaults, and the required ones override
 // both.
@@ -87,6 +87,8 @@ func (spark Installation) defaultSettings(plan *job.Plan, staged *stage.Stage) m
 			conf[key] = value
 		}
 	}
+	// The shim reads a lost executor's reason from this list, and Spark trims it in no useful order.
+	conf["spark.ui.retainedDeadExecutors"] = "10000"
 	if driverIsIdle(plan) {
 		unlessSiteSets("spark.driver.defaultJavaOptions", quickJVM)
 	}
@@ -145,7 +147,7 @@ func (spark Installation) addRequiredSettings(plan *job.Plan, conf map[string]st
 	// A task that needs all of an executor's cores leaves no room for a second task.
 	conf["spark.executor.cores"] = strconv.Itoa(plan.Resources.Cores)
 	conf["spark.task.cpus"] = strconv.Itoa(plan.Resources.Cores)
-	conf["spark.task.maxFailures"] = strconv.Itoa(taskFailures(plan))
+	conf["spark.task.maxFailures"] = strconv.Itoa(noLimit)
 	// Spark must not wait for the executors: torchwick's driver does, and tells the user how many have come.
 	conf["spark.scheduler.minRegisteredResourcesRatio"] = "0"
 	disarmExclusion(plan, conf)
@@ -168,11 +170,11 @@ func disarmExclusion(plan *job.Plan, conf map[string]string) {
 	conf[prefix+"application.fetchFailure.enabled"] = "false"
 	// Spark insists that these are below spark.task.maxFailures.
 	for _, limit := range []string{"task.maxTaskAttemptsPerExecutor", "task.maxTaskAttemptsPerNode"} {
-		conf[prefix+limit] = strconv.Itoa(taskFailures(plan) - 1)
+		conf[prefix+limit] = strconv.Itoa(noLimit - 1)
 	}
 	// A host is excluded only for its excluded executors, so the limits for hosts need no change.
 	for _, limit := range []string{"stage.maxFailedTasksPerExecutor", "application.maxFailedTasksPerExecutor"} {
-		conf[prefix+limit] = strconv.Itoa(math.MaxInt32)
+		conf[prefix+limit] = strconv.Itoa(noLimit)
 	}
 }
 
@@ -180,8 +182,9 @@ func (spark Installation) addYARNSettings(plan *job.Plan, staged *stage.Stage, c
 	conf["spark.executor.instances"] = strconv.Itoa(plan.Executors)
 	// The second is the name before Spark 3.5. Both are set, since a package may meet another Spark than this one.
 	for _, key := range []string{"spark.executor.maxNumFailures", "spark.yarn.max.executor.failures"} {
-		conf[key] = strconv.Itoa(plan.Executors*(plan.Recovery.MaxRestarts+2) + 1)
+		conf[key] = strconv.Itoa(noLimit)
 	}
+	spark.allowAttempts(plan, conf)
 	if plan.Package == nil {
 		conf[tagsKey] = strings.TrimPrefix(spark.setting(plan, tagsKey)+","+runTag(plan), ",")
 	}
@@ -201,6 +204,24 @@ func (spark Installation) addYARNSettings(plan *job.Plan, staged *stage.Stage, c
 			setInContainers(conf, "YARN_CONTAINER_RUNTIME_DOCKER_MOUNTS", plan.Spark.Mounts)
 		}
 	}
+}
+
+// allowAttempts has YARN replace a lost application master any number of times, unless someone has set a limit.
+//
+// A site caps the attempts, usually at two, but YARN counts only the failures within an interval. That must be long
+// enough to end an application whose master cannot start at all, unless `submit` is there to end it.
+func (spark Installation) allowAttempts(plan *job.Plan, conf map[string]string) {
+	const intervalKey = "spark.yarn.am.attemptFailuresValidityInterval"
+	if spark.setting(plan, "spark.yarn.maxAppAttempts") != "" {
+		return
+	}
+	// Only Spark reads this copy of the cap. It would give up in an attempt with a higher number, whatever the interval.
+	conf["spark.hadoop.yarn.resourcemanager.am.max-attempts"] = strconv.Itoa(noLimit)
+	interval := "15s"
+	if plan.Package != nil {
+		interval = "5min"
+	}
+	conf[intervalKey] = cmp.Or(spark.setting(plan, intervalKey), interval)
 }
 
 const tagsKey = "spark.yarn.tags"

@@ -70,6 +70,7 @@ func TestOnlyAnIdleJVMLosesItsOptimizingCompiler(t *testing.T) {
 	cached := &stage.Stage{Locations: stage.Locations{Binary: "hdfs:///cache/torchwick"}}
 	quick := func(plan job.Plan, mode string, staged *stage.Stage) (jvms []string) {
 		plan.Spark = job.Spark{Master: "yarn", DeployMode: mode}
+		plan.ChooseAccess(nil)
 		conf := Installation{}.settings(&plan, staged)
 		for _, jvm := range []string{"driver", "executor"} {
 			if conf["spark."+jvm+".defaultJavaOptions"] == quickJVM {

@@ -50,6 +50,8 @@ type Status struct {
 	Executors   []ExecutorStatus `json:"executors"`
 	Checkpoints []Checkpoint     `json:"checkpoints"`
 	Failure     *Failure         `json:"failure"`
+	// MinExecutors is set for an elastic run.
+	MinExecutors int `json:"min_executors,omitempty"`
 	// WorldSizes holds the latest sizes that the first group has trained at, oldest first. The last is its present one.
 	WorldSizes []WorldSize `json:"world_sizes,omitempty"`
 	// Windows holds the windows that the run has reached so far.
@@ -95,6 +97,7 @@ func NewStatus(plan *job.Plan, now time.Time) Status {
 		Submitted:   now,
 		Updated:     now,
 	}
+	status.MinExecutors = plan.MinExecutors
 	if plan.Hourly != nil {
 		status.Planned, status.Gate = len(plan.Windows), plan.Hourly.Gate
 	}
@@ -125,6 +128,14 @@ func (s *Status) MarkLostIfExpired(now time.Time) {
 
 // Over reports whether there is nothing more to wait for.
 func (s *Status) Over() bool { return s.State.Ended() || s.State == Lost }
+
+// World is the gang's present size, which is zero before it has trained.
+func (s *Status) World() WorldSize {
+	if len(s.WorldSizes) == 0 {
+		return WorldSize{}
+	}
+	return s.WorldSizes[len(s.WorldSizes)-1]
+}
 
 // First is the status of the first group's rank 0, which is zero before there is one.
 func (s *Status) First() RankStatus {

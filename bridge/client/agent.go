@@ -14,8 +14,8 @@ import (
 	"net/url"
 	"strconv"
 
+	"torchwick/bridge/format"
 	"torchwick/bridge/protocol"
-	"torchwick/bridge/store"
 )
 
 // Agent is an agent's way to its driver.
@@ -146,7 +146,7 @@ type fileBody struct{ response *http.Response }
 func (b fileBody) Read(p []byte) (int, error) {
 	n, err := b.response.Body.Read(p)
 	if errors.Is(err, io.EOF) && b.response.Trailer.Get(protocol.TrailerError) != "" {
-		return n, store.ErrMissingBlock
+		return n, format.ErrMissingBlock
 	}
 	return n, err
 }

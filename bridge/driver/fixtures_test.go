@@ -89,6 +89,7 @@ func newFixture(t *testing.T) *fixture {
 			StoreTimeout:     minute,
 		},
 	}
+	plan.ChooseAccess(nil)
 	f := &fixture{Assertions: require.New(t), t: t, plan: plan, store: &flakyStore{Store: local.Open(plan.Store)}}
 	f.run = runstore.Job{Store: f.store, Name: plan.Name}.Run(plan.Run)
 	_, err := f.run.Create(t.Context(), api.NewStatus(plan, time.Now()))

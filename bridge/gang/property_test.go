@@ -28,7 +28,11 @@ func TestAnyOrderOfEvents(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		executors := rapid.IntRange(1, 3).Draw(t, "executors")
 		mode := rapid.SampledFrom([]job.Mode{job.Gang, job.Independent}).Draw(t, "mode")
-		w := newWorld(t, newPlan(executors, mode))
+		plan := newPlan(executors, mode)
+		if mode == job.Gang {
+			plan.MinExecutors = rapid.IntRange(0, executors-1).Draw(t, "min")
+		}
+		w := newWorld(t, plan)
 		sharded := rapid.Bool().Draw(t, "sharded")
 		var network []protocol.Report
 		for _, dice := range rapid.SliceOfN(rapid.Uint32(), 20, 120).Draw(t, "events") {
@@ -60,6 +64,9 @@ func TestAnyOrderOfEvents(t *testing.T) {
 			case kind < 87:
 				w.now = w.now.Add(time.Duration(dice/100%5000) * time.Millisecond)
 				w.send(gang.Tick{})
+			case kind == 87 && a.isTraining():
+				a.Ranks[0].Terminated = true
+				a.exitAll(&protocol.Exit{})
 			case kind < 91:
 				a.exitAll(&protocol.Exit{})
 			case kind < 95 && a.State == protocol.AgentRunning && a.Ranks[0].Exit == nil:
@@ -69,6 +76,8 @@ func TestAnyOrderOfEvents(t *testing.T) {
 				a.Evicted = true
 			case kind == 95:
 				a.silent = true
+			case kind == 96 && dice/10000%2 == 0:
+				w.sayFarewell(a)
 			case kind == 96:
 				a.silent = true
 				w.send(removal(a.SparkExecutor, []string{"lost", "preempted"}[dice/1000%2]))
@@ -106,14 +115,20 @@ func TestAnyOrderOfEvents(t *testing.T) {
 			committedItsLast := slices.ContainsFunc(status.Checkpoints, func(c api.Checkpoint) bool {
 				return c.Group == index && c.Final
 			})
-			last := w.agents[index].Saves.LastPart
+			lead := w.agents[index]
+			if plan.IsElastic() {
+				lead = w.lead()
+			}
+			last := lead.Saves.LastPart
 			if !last.IsZero() {
 				committedItsLast = !last.After(w.lastCommitted[index])
 			}
 			blamesStore := group.Failure != nil && group.Failure.Kind == api.FailStore
 			w.False(blamesStore && !w.storeDown, "a save is awaited that cannot come")
 			// An agent that came after the end knows nothing of the last save.
-			cameLate := sharded && w.agents[index].State != protocol.AgentFinished
+			cameLate := sharded && lead.State != protocol.AgentFinished
+			wasTerminated := len(lead.Ranks) > 0 && lead.Ranks[0].Terminated && lead.State == protocol.AgentFinished
+			w.False(group.State == api.Succeeded && wasTerminated, "success after a SIGTERM")
 			w.True(group.State != api.Succeeded || committedItsLast || cameLate, "success without the last commit")
 		}
 	})

@@ -2,6 +2,7 @@ package gang
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -9,14 +10,14 @@ import (
 )
 
 func failedWith(kind api.FailureKind) failedAttempt {
-	return failedAttempt{cause: &api.Failure{Kind: kind, Step: 7}}
+	return failedAttempt{cause: &api.Failure{Kind: kind, Scope: kind.Scope(), Step: 7}}
 }
 
 // restartsUntilVerdict repeats a failure, and counts the restarts that the policy allows, up to 100.
 func restartsUntilVerdict(policy *restartPolicy, kind api.FailureKind) int {
 	restarts := 0
 	for restarts < 100 && policy.verdict(failedWith(kind)) == "" {
-		policy.charge(kind)
+		policy.charge(failedWith(kind))
 		restarts++
 	}
 	return restarts
@@ -66,9 +67,22 @@ func TestAScriptsOwnErrorIsRetriedOnlyIfItMayPass(t *testing.T) {
 		"twice at one step":     {restartPolicy{countsSteps: true}, failedAttempt{repeated: true}, false},
 	} {
 		c.policy.maxRestarts = 3
-		c.failed.cause = &api.Failure{Kind: api.FailException, Step: 7}
+		c.failed.cause = failedWith(api.FailException).cause
 		require.Empty(t, c.policy.verdict(c.failed), "%s, but secondary", name)
 		c.failed.scriptError = true
 		require.Equal(t, c.retried, c.policy.verdict(c.failed) == "", name)
 	}
+}
+
+func TestOnlyTheRestartsWithinTheWindowCount(t *testing.T) {
+	policy := &restartPolicy{maxRestarts: 2, window: time.Hour}
+	failed := failedWith(api.FailHang)
+	for range 100 {
+		failed.at = failed.at.Add(31 * time.Minute)
+		require.Empty(t, policy.verdict(failed))
+		policy.charge(failed)
+	}
+	failed.at = failed.at.Add(time.Minute)
+	require.Contains(t, policy.verdict(failed), "restart_window")
+	require.Len(t, policy.times, 2)
 }

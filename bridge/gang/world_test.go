@@ -70,6 +70,9 @@ func (a *agent) obey(assignment protocol.Assignment) {
 		a.lastSave = protocol.SaveID{Attempt: a.Attempt}
 	}
 	a.Dumped = assignment.Dump
+	if !assignment.Hold {
+		a.Saves.Held = protocol.SaveID{}
+	}
 	switch {
 	case assignment.Action == protocol.ActionPrepare:
 		a.State = protocol.AgentReady
@@ -94,14 +97,20 @@ func (a *agent) hold(part protocol.Save) {
 	}
 }
 
-func (a *agent) isTraining() bool { return a.State == protocol.AgentRunning && a.Ranks[0].Exit == nil }
+func (a *agent) isTraining() bool {
+	return a.State == protocol.AgentRunning && a.Ranks[0].Exit == nil && a.Saves.Held.IsZero()
+}
 
 // saveShard is a sharded save of the SDK, by all of this agent's ranks.
 func (a *agent) saveShard() {
 	if a.isTraining() {
 		a.lastSave = a.lastSave.Next(format.SavePerRank)
 		a.Saves.LastPart = a.lastSave
-		a.hold(protocol.Save{ID: a.lastSave, Kind: format.SavePerRank})
+		moment := protocol.Moment{Steps: a.Ranks[0].Steps}
+		a.hold(protocol.Save{ID: a.lastSave, Kind: format.SavePerRank, Moment: moment})
+		if a.assignment.Hold {
+			a.Saves.Held = a.lastSave
+		}
 	}
 }
 
@@ -126,7 +135,7 @@ func (a *agent) spoil() {
 func (a *agent) follow(decision protocol.SaveDecision) {
 	for _, asked := range decision.Gather {
 		if a.assignment.GroupRank > 0 && len(a.Ranks) > 0 {
-			a.hold(protocol.Save{ID: asked.ID, Empty: a.Executor%2 == 0})
+			a.hold(protocol.Save{ID: asked.ID, Empty: a.assignment.GroupRank%2 == 0})
 		}
 	}
 	if decision.Final {
@@ -154,7 +163,7 @@ func (a *agent) exitAll(exit *protocol.Exit) {
 
 func (a *agent) step() {
 	for i := range a.Ranks {
-		if a.Ranks[i].Exit == nil {
+		if a.Ranks[i].Exit == nil && a.Saves.Held.IsZero() {
 			a.Ranks[i].Steps++
 		}
 	}
@@ -187,6 +196,8 @@ type world struct {
 	prepared      map[int]protocol.Assignment
 	effects       []gang.Effect
 	storeDown     bool
+	// whyFixed goes with each commit.
+	whyFixed string
 }
 
 func newWorld(t require.TestingT, plan *job.Plan) *world {
@@ -251,7 +262,7 @@ func (w *world) send(event gang.Event) {
 			w.False(w.isCommitting(group), "two commits at once")
 			w.False(w.uploads[save.Upload], "a save is committed twice")
 			w.Equal(w.prepared[group].Attempt, save.ID.Attempt, "an attempt commits beside its successor")
-			for groupRank := range w.plan.Executors / w.plan.Groups() {
+			for groupRank := range w.prepared[group].GroupSize {
 				hasFiles := save.ID.Snapshot == 0 || groupRank%2 == 1
 				hasPart := effect.Draft.Parts[groupRank].ID == save.ID
 				w.True(!hasFiles || hasPart, "a commit lacks a part, or mixes saves")
@@ -263,6 +274,7 @@ func (w *world) send(event gang.Event) {
 			w.retiring[effect.Checkpoint.ID] = true
 		}
 	}
+	w.checkRanks()
 	for executor, a := range w.agents {
 		group := w.groupOf(executor)
 		assignment := w.run.Assignment(a.AgentID)
@@ -276,6 +288,22 @@ func (w *world) send(event gang.Event) {
 		}
 		w.Equal(w.newest[group], start, "an executor does not start from the newest checkpoint with a known position")
 		w.prepared[group] = assignment
+	}
+}
+
+// checkRanks checks that a gang is within its bounds, and that no two agents have the same place in it.
+func (w *world) checkRanks() {
+	taken := map[[2]int]bool{}
+	for executor, a := range w.agents {
+		assignment := w.run.Assignment(a.AgentID)
+		if assignment.Action != protocol.ActionPrepare && assignment.Action != protocol.ActionRun {
+			continue
+		}
+		place := [2]int{w.groupOf(executor), assignment.GroupRank}
+		w.False(taken[place], "two agents have the same ranks")
+		taken[place] = true
+		w.Less(assignment.GroupRank, assignment.GroupSize)
+		w.GreaterOrEqual(assignment.GroupSize, w.plan.MinExecutors)
 	}
 }
 
@@ -294,7 +322,7 @@ func (w *world) finishCommit(succeeds bool) {
 	if draft.Manifest.PositionUnknown == "" {
 		w.newest[draft.Manifest.Group] = draft.Manifest.ID
 	}
-	w.send(gang.Committed{Checkpoint: draft.Manifest.Checkpoint})
+	w.send(gang.Committed{Checkpoint: draft.Manifest.Checkpoint, WhyFixed: w.whyFixed})
 }
 
 // settle lets every message through, with no time passing.

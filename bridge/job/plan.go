@@ -3,6 +3,7 @@
 package job
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -81,6 +82,9 @@ const (
 
 // IsElastic reports whether the gang's size follows the executors that the cluster gives.
 func (p *Plan) IsElastic() bool { return p.MinExecutors > 0 }
+
+// FewestExecutors is how many the run needs in order to train.
+func (p *Plan) FewestExecutors() int { return cmp.Or(p.MinExecutors, p.Executors) }
 
 // World counts the ranks of one group, at its largest.
 func (p *Plan) World() int { return p.Executors / p.Groups() * p.Work.Ranks }

@@ -157,13 +157,9 @@ const MaxRecord = 64 << 20
 // ErrDamaged marks stored data that was read, and is not what was written.
 var ErrDamaged = retry.Permanent(errors.New("damaged"))
 
-// ErrMissingBlock marks a file of which the file system has no sound copy of some part. A node that comes back may
-// still bring one, so unlike ErrDamaged it is never a reason to remove anything.
-var ErrMissingBlock = errors.New("HDFS has no sound replica of one of its blocks")
-
 // IsUnreadable reports whether a file is damaged or lacks a block, so that a run should start from another checkpoint.
 func IsUnreadable(err error) bool {
-	return errors.Is(err, ErrDamaged) || errors.Is(err, ErrMissingBlock)
+	return errors.Is(err, ErrDamaged) || errors.Is(err, format.ErrMissingBlock)
 }
 
 // ReadFile reads a file of at most MaxRecord bytes.

@@ -12,8 +12,11 @@ import (
 	"torchwick/bridge/human"
 )
 
-// shownPasses limits the table to the newest passes over the data. The JSON has them all.
-const shownPasses = 5
+// The table has only the newest passes over the data, and the newest world sizes. The JSON has more.
+const (
+	shownPasses = 5
+	shownSizes  = 10
+)
 
 func printStatus(status api.Status) error {
 	table := newTable()
@@ -58,6 +61,12 @@ func tabulateRun(table io.Writer, status api.Status) {
 }
 
 func tabulateTraining(table io.Writer, status api.Status) {
+	if status.MinExecutors > 0 {
+		for _, size := range status.WorldSizes[max(0, len(status.WorldSizes)-shownSizes):] {
+			fmt.Fprintf(table, "world size\t%s on %s from step %d (%s)\n", human.Count(size.Ranks, "rank"),
+				human.Count(size.Executors, "executor"), size.Step, localTime(size.From))
+		}
+	}
 	metrics := status.First().Metrics
 	if len(metrics) > 0 {
 		fmt.Fprintf(table, "metrics\t%s\n", metrics)

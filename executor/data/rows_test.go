@@ -190,10 +190,10 @@ func TestAStreamThatStallsFailsTheAttemptAndNamesItsFile(t *testing.T) {
 		driver := hourlyDriver(2048*kib, 1)
 		driver.spoil = unreachable
 		rows := newRowCache(t, newDownloader(driver))
-		w, err := rows.list(t.Context(), hour(1).ID())
+		w, err := rows.listWindow(t.Context(), hour(1).ID(), protocol.RankRange{})
 		require.NoError(t, err)
 		rows.cache.setLimit(w.limit())
-		rows.server = newServer(w, nil, func() {})
+		rows.server = newServer(w, nil, rows.list, func() {})
 		go func() { _, _ = rows.server.answer(t.Context(), &session{}, []byte(`{"call": "read", "length": 8}`)) }()
 
 		time.Sleep(storeTimeout / 2)

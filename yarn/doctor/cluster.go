@@ -61,6 +61,9 @@ func replaceTraining(plan *job.Plan) {
 	plan.Work.Args = []string{backend, string(plan.Work.Device)}
 	// Versions that differ must not stop this run: the doctor compares them afterwards.
 	plan.MayDiffer = job.Components
+	// The queue need not have room for more than an elastic job starts on.
+	plan.Executors = plan.FewestExecutors()
+	plan.MinExecutors = 0
 	plan.Inputs = nil
 	plan.Data = nil
 	plan.Datasets = nil

@@ -17,6 +17,7 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -31,7 +32,9 @@ EXIT_CLUSTER = 3
 EXIT_KILLED = 143
 JOB_GROUP = "torchwick-agents"
 POLL_SECONDS = 0.5
+REQUEST_SECONDS = 5
 MAX_TASK_ERRORS = 5
+NO_REASON = "no reason given"
 SUBSTITUTE = "spark.sql.variable.substitute"
 
 
@@ -98,6 +101,7 @@ class Application:
     def __init__(self, context: SparkContext, executors: int, deferred: bool, send_event: Callable[..., None]) -> None:
         # A deferred application starts without executors, and asks for them once it has work.
         self.deferred = deferred
+        self.has_requested = False
         self.context = context
         self.executors = executors
         self.send_event = send_event
@@ -120,12 +124,28 @@ class Application:
 
     def request_executors(self, total: int) -> None:
         """Asks until Spark accepts. In client mode it refuses until the application master has registered."""
-        while not self.scala.requestTotalExecutors(total, 0, self.jvm.PythonUtils.toScalaMap({})):
+        while not self.try_request(total):
             time.sleep(POLL_SECONDS)
+
+    def try_request(self, total: int) -> bool:
+        return bool(self.scala.requestTotalExecutors(total, 0, self.jvm.PythonUtils.toScalaMap({})))
+
+    def repeat_request(self) -> None:
+        if self.has_requested:
+            # It fails while there is no application master, and is then repeated later.
+            threading.Thread(target=self.request_quietly, daemon=True).start()
+
+    def request_quietly(self) -> None:
+        with contextlib.suppress(Exception):
+            self.try_request(self.executors)
+
+    def is_cluster_mode(self) -> bool:
+        return self.context.getConf().get("spark.submit.deployMode") == "cluster"
 
     def end_deferral(self) -> None:
         if self.deferred:
             self.deferred = False
+            self.has_requested = True
             self.request_executors(self.executors)
 
     def launch(self, credentials: dict[str, str]) -> None:
@@ -165,44 +185,26 @@ class Application:
 
     def watch(self) -> None:
         """Reports lost executors and failed tasks. It polls, since a Spark listener would need a callback server."""
-        removed: set[str] = set()
-        failed: set[int] = set()
-        stages: list[int] = []
-        with contextlib.suppress(Exception):
-            store = self.scala.statusStore()
-            tracker = self.context.statusTracker()
-            while not self.scala.isStopped():
-                removed = self.report_removed_executors(store, removed)
-                if not stages:
-                    for job in map(tracker.getJobInfo, tracker.getJobIdsForGroup(JOB_GROUP)):
-                        stages = list(job.stageIds) if job else []
-                stage = tracker.getStageInfo(stages[0]) if stages else None
-                if stage:
-                    self.report_failed_tasks(store, stage, failed)
-                time.sleep(POLL_SECONDS)
+        watcher = Watcher(self)
+        last_error = ""
+        while self.is_alive():
+            try:
+                watcher.poll()
+            except Exception as error:
+                # Heartbeats still tell of lost executors, so a poll that fails is no reason to give the run up.
+                if str(error) != last_error and self.is_alive():
+                    traceback.print_exc()
+                    self.send_event(warning=f"Spark's list of executors could not be read: {str(error)[:200]}")
+                last_error = str(error)
+            time.sleep(POLL_SECONDS)
         raise SparkGoneError
 
-    def report_removed_executors(self, store: Any, reported: set[str]) -> set[str]:
-        """Returns the executors that have been reported by now."""
-        executors = store.executorList(False)
-        # Each field costs a call into the JVM, so the list is read only when the count has changed.
-        if executors.size() - store.executorList(True).size() == len(reported):
-            return reported
-        reasons = {e.id(): e.removeReason() for e in each(executors) if not e.isActive()}
-        for name in reasons.keys() - reported:
-            reason = reasons[name].get() if reasons[name].isDefined() else "no reason given"
-            self.send_event(removed=name, reason=reason)
-        return set(reasons)
-
-    def report_failed_tasks(self, store: Any, stage: Any, reported: set[int]) -> None:
-        """Reports the first few failed tasks, and adds them to `reported`."""
-        if len(reported) >= min(stage.numFailedTasks, MAX_TASK_ERRORS):
-            return
-        most = 2 * self.executors + MAX_TASK_ERRORS
-        for task in each(store.taskList(stage.stageId, stage.currentAttemptId, most)):
-            if task.errorMessage().isDefined() and task.taskId() not in reported:
-                reported.add(task.taskId())
-                self.send_event(task_failed=task.errorMessage().get())
+    def is_alive(self) -> bool:
+        try:
+            return not self.scala.isStopped()
+        except Exception as error:
+            print(f"torchwick: Spark's JVM does not answer: {error}", file=sys.stderr, flush=True)
+            return False
 
     def replace(self, executor: str) -> None:
         # In local mode there is no executor to replace, only a task to try again.
@@ -221,7 +223,7 @@ class Application:
 
     def declare_result(self, code: int, message: str) -> None:
         """Tells YARN why a run has failed or was killed, so that YARN starts no further attempt."""
-        if code == 0 or self.context.getConf().get("spark.submit.deployMode") != "cluster":
+        if code == 0 or not self.is_cluster_mode():
             return
         companion = getattr(getattr(self.jvm.org.apache.spark.deploy.yarn, "ApplicationMaster$"), "MODULE$")
         master = getattr(companion, "org$apache$spark$deploy$yarn$ApplicationMaster$$master")()
@@ -230,6 +232,66 @@ class Application:
         # Spark deletes its staging folder only when it unregisters by itself.
         staging = self.jvm.org.apache.hadoop.fs.Path(os.environ["SPARK_YARN_STAGING_DIR"])
         staging.getFileSystem(self.scala.hadoopConfiguration()).delete(staging, True)
+
+
+class Watcher:
+    """What has been seen of the executors and the agents' tasks."""
+
+    def __init__(self, application: Application) -> None:
+        self.application = application
+        self.store: Any = application.scala.statusStore()
+        self.is_local = application.scala.isLocal()
+        self.has_own_master = application.context.master == "yarn" and not application.is_cluster_mode()
+        # The executors whose end has not been reported.
+        self.executors: set[str] = set()
+        self.stages: list[int] = []
+        self.failed_tasks: set[int] = set()
+        self.requested_at = time.monotonic()
+
+    def poll(self) -> None:
+        if not self.is_local:
+            self.report_removed_executors()
+        if len(self.failed_tasks) < MAX_TASK_ERRORS:
+            self.report_failed_tasks()
+        # In client mode, an application master that YARN has started again knows nothing of the earlier requests.
+        if self.has_own_master and time.monotonic() > self.requested_at + REQUEST_SECONDS:
+            self.requested_at = time.monotonic()
+            self.application.repeat_request()
+
+    def report_removed_executors(self) -> None:
+        live = set(self.application.scala.getExecutorIds().mkString(" ").split())
+        self.executors |= live
+        for name in self.executors - live:
+            reason = self.removal_reason(name)
+            if reason:
+                self.executors.remove(name)
+                self.application.send_event(removed=name, reason=reason)
+
+    def removal_reason(self, executor: str) -> str:
+        """Is empty until Spark's status has caught up with its scheduler."""
+        from py4j.protocol import Py4JJavaError
+
+        try:
+            summary = self.store.executorSummary(executor)
+        except Py4JJavaError:
+            return NO_REASON
+        reason = summary.removeReason()
+        return str(reason.get() or NO_REASON) if reason.isDefined() else ""
+
+    def report_failed_tasks(self) -> None:
+        """Reports the first few, which may tell why no agent starts."""
+        tracker = self.application.context.statusTracker()
+        if not self.stages:
+            for job in map(tracker.getJobInfo, tracker.getJobIdsForGroup(JOB_GROUP)):
+                self.stages = list(job.stageIds) if job else []
+        stage = tracker.getStageInfo(self.stages[0]) if self.stages else None
+        if not stage or len(self.failed_tasks) >= stage.numFailedTasks:
+            return
+        most = 2 * self.application.executors + MAX_TASK_ERRORS
+        for task in each(self.store.taskList(stage.stageId, stage.currentAttemptId, most)):
+            if task.errorMessage().isDefined() and task.taskId() not in self.failed_tasks:
+                self.failed_tasks.add(task.taskId())
+                self.application.send_event(task_failed=task.errorMessage().get())
 
 
 class SparkGoneError(Exception):
@@ -296,6 +358,7 @@ class Shim:
             except SparkGoneError:
                 self.requests.put(None)
             except Exception as error:
+                traceback.print_exc()
                 self.send_event(warning=f"Spark could not do '{work.__name__}': {str(error)[:200]}")
 
         threading.Thread(target=run, daemon=True).start()
@@ -304,11 +367,11 @@ class Shim:
         application = self.application
         self.send_event(**application.hello(), files=self.files_socket(), args=sys.argv[2:])
         self.in_background(self.listen)
+        self.in_background(application.watch)
         with contextlib.suppress(queue.Empty):
             for request in iter(lambda: self.requests.get(timeout=silence_limit), None):
                 if "launch" in request:
                     self.in_background(application.launch, request["launch"])
-                    self.in_background(application.watch)
                 elif "query" in request:
                     self.in_background(application.query, request["query"]["sql"], request["query"]["target"])
                 elif "cancel" in request:

@@ -92,7 +92,7 @@ func (m *monitor) explainSilence(status api.Status, storeErr error, app yarn.App
 	return &api.Failure{
 		Kind: api.FailStartTimeout,
 		Message: fmt.Sprintf("only 0 of %s came within start_timeout (%v), as the driver itself did not start: %s",
-			human.Count(plan.Executors, "executor"), limit, queueing(app)),
+			human.Count(plan.FewestExecutors(), "executor"), limit, queueing(app)),
 		Remedy: "Check the queue's free capacity, or raise recovery.start_timeout. " + m.whereToLook(app),
 	}
 }

@@ -10,10 +10,10 @@ import (
 	"net/http"
 	"strconv"
 
+	"torchwick/bridge/format"
 	"torchwick/bridge/format/inputs"
 	"torchwick/bridge/human"
 	"torchwick/bridge/protocol"
-	"torchwick/bridge/store"
 )
 
 // queryNumber reads a query parameter, which is 0 if it is absent.
@@ -70,7 +70,7 @@ func writeFile(w http.ResponseWriter, file io.ReadCloser) {
 	w.Header().Set("Content-Type", "application/octet-stream")
 	w.Header().Set("Trailer", protocol.TrailerError)
 	_, err := io.Copy(w, file)
-	if errors.Is(err, store.ErrMissingBlock) {
+	if errors.Is(err, format.ErrMissingBlock) {
 		w.Header().Set(protocol.TrailerError, protocol.MissingBlock)
 	} else if err != nil {
 		slog.Debug("a file could not be sent in full, and its client will ask again", "error", err)

@@ -147,7 +147,7 @@ func TestBadRequestsDoNotReachTheDriver(t *testing.T) {
 		{"GET", protocol.PathAssignment + "?after=-1", ""},
 		{"GET", protocol.PathDownload + "?offset=1", ""},
 		{"GET", protocol.PathDownload + "?offset=1&length=-1", ""},
-		{"GET", protocol.PathInputs + "?executor=one", ""},
+		{"GET", protocol.PathInputs + "?first=one", ""},
 		{"GET", protocol.PathSource + "?file=-1", ""},
 	} {
 		answer := d.send("agent", request.method, request.target, strings.NewReader(request.body))

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"torchwick/bridge/store"
+	"torchwick/bridge/format"
 	"torchwick/bridge/wait"
 )
 
@@ -39,7 +39,7 @@ func (r *reader) Read(p []byte) (int, error) {
 	n, err = r.ReadSeekCloser.Read(p)
 	// With every DataNode gone, all blocks look lost, and it is the cluster that has failed.
 	if lacksReplica(err) && r.hasDataNodes() {
-		err = fmt.Errorf("%w: %w", store.ErrMissingBlock, err)
+		err = fmt.Errorf("%w: %w", format.ErrMissingBlock, err)
 	}
 	return n, err
 }

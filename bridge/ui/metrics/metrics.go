@@ -108,6 +108,9 @@ func (m meter) run(s *api.Status) {
 		m.with("state", string(state)).add("run_state", "1 for the state that the run is in.", flag(s.State == state))
 	}
 	m.add("step", "The highest step of any rank.", float64(s.Step()))
+	if s.World().Ranks > 0 && !s.Over() {
+		m.add("world_size", "The ranks that train together.", float64(s.World().Ranks))
+	}
 	m.add("store_failing", "1 while the run cannot write its store.", flag(s.StoreError != "" && !s.Over()))
 	for cause, count := range s.Causes {
 		m.with("cause", string(cause)).add("restarts_total", "The run's restarts.", float64(count))

@@ -33,6 +33,9 @@ func Line(status api.Status) string {
 		first := status.First()
 		parts = append(parts, fmt.Sprintf("step %d (%.1f a second)", step, first.Rate), first.Metrics.String())
 	}
+	if status.MinExecutors > 0 && status.World().Ranks > 0 {
+		parts = append(parts, human.Count(status.World().Ranks, "rank"))
+	}
 	if status.Restarts > 0 {
 		parts = append(parts, human.Count(status.Restarts, "restart"))
 	}

@@ -8,6 +8,7 @@ import { arrange } from "./patch.js";
 import { PlotGrid } from "./plot.js";
 import { Stacks } from "./stacks.js";
 import { windowTable } from "./tables.js";
+import { worldSizes } from "./world.js";
 
 const activities = { queue: "queue", start: "start", training: "training", saving: "saving", lost: "lost work" };
 const mostCheckpoints = 100;
@@ -40,7 +41,8 @@ export function runView(view, name, run) {
       fill(tables);
     } else {
       fill(top, title(status, heard), troubles(answer, silence), figures(status, heard));
-      fill(progress, el(".card", timeline(status.timeline)), el(".card", executorGrid(status, heard)));
+      const cards = [timeline(status.timeline), worldSizes(status), executorGrid(status, heard)];
+      fill(progress, cards.filter(Boolean).map((card) => el(".card", card)));
       fill(tables, windows(status), checkpoints(status));
     }
     const pictures = runPictures(history);
@@ -123,7 +125,7 @@ function figures(status, heard) {
     el(
       ".figures",
       figure(whole(ranks.reduce((step, rank) => Math.max(step, rank.step), 0)), "step"),
-      heard && figure(number(ranks[0]?.rate ?? 0), "steps a second"),
+      heard && figure(number(ranks.find((rank) => rank.rank === 0)?.rate ?? 0), "steps a second"),
       figure(duration(seconds(status.updated) - seconds(status.submitted)), `since ${clock(status.submitted)}`),
       total > 0 && figure(`${Math.round((100 * (spent.training ?? 0)) / total)}%`, "useful time"),
       figure(status.restarts, "restarts", status.restarts ? "rejected" : ""),
