@@ -104,7 +104,9 @@ func (s *sandbox) yarnAttempts(id string) []yarnAttempt {
 }
 
 // occupyUrgentQueue asks for all the memory that the queue `urgent` is entitled to, until release is called.
-func (s *sandbox) occupyUrgentQueue() (release func()) {
+func (s *sandbox) occupyUrgentQueue() (release func()) { return s.occupyUrgentQueueWith(3, 4096, 1) }
+
+func (s *sandbox) occupyUrgentQueueWith(containers, memoryMiB, cores int) (release func()) {
 	var ids []string
 	release = func() {
 		for _, id := range ids {
@@ -113,7 +115,7 @@ func (s *sandbox) occupyUrgentQueue() (release func()) {
 		ids = nil
 	}
 	s.t.Cleanup(release)
-	for range 3 {
+	for range containers {
 		var created struct {
 			ID string `json:"application-id"`
 		}
@@ -122,7 +124,7 @@ func (s *sandbox) occupyUrgentQueue() (release func()) {
 			"application-id":    created.ID,
 			"queue":             "urgent",
 			"max-app-attempts":  1,
-			"resource":          map[string]int{"memory": 4096, "vCores": 1},
+			"resource":          map[string]int{"memory": memoryMiB, "vCores": cores},
 			"am-container-spec": map[string]any{"commands": map[string]string{"command": "sleep 600"}},
 		}, nil)
 		ids = append(ids, created.ID)

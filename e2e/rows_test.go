@@ -47,11 +47,11 @@ func (s *sandbox) allWindows(name string, windows int, flags ...any) (api.Status
 var (
 	resumedLoops = strings.Fields(`
 		plain prefetch accumulates no_optimizer all_epochs from_saved_epoch from_next_epoch while_epochs
-		with_evaluation with_a_peek two_optimizers plain_loader
+		with_evaluation with_a_peek two_optimizers plain_loader another_batch_size
 		folder folder_from_saved_epoch folder_accumulates folder_with_a_log`)
 	restartedLoops = strings.Fields(`
 		hidden_epochs one_ahead one_ahead_no_optimizer thread in_memory workers workers_that_split
-		saves_before_the_step averages_each_epoch another_batch_size unread
+		saves_before_the_step averages_each_epoch unread
 		folder_unread folder_log_and_unread folder_skips_by_itself folder_best_and_last folder_in_background
 		folder_thread`)
 )
@@ -87,7 +87,6 @@ func TestEveryKindOfLoopTrainsEachRowOnceThroughARestart(t *testing.T) {
 		"save after the step",
 		"written in the background",
 		"ended without finishing the pass",
-		"batch_size was 10",
 		"has not loaded the checkpoint",
 		"passes over batches",
 		"has loaded last.pt, which is not from its newest save",

@@ -1,7 +1,7 @@
 // Command fakespark stands in for spark-submit and the shim in tests of supervision, which need
 // the real driver, agents and ranks but no JVM. The tests on real Spark prove the rest.
 //
-//	FAKESPARK_SLOTS     how many executors ever get a container (default: all)
+//	FAKESPARK_WITHHELD  a path with # for the executor's number, which gets no container while that file exists
 //	FAKESPARK_ATTEMPTS  how often the driver is started, as by YARN (default 1)
 //	FAKESPARK_HOST      the driver's address (default 127.0.0.1)
 //	FAKESPARK_WRAP      words before each agent's command, with # for the executor's number
@@ -83,7 +83,7 @@ func runAttempt(stageDir string, plan *job.Plan, attempt int) *shim.Result {
 				return request.Result
 			}
 			if request.Launch != nil {
-				tasks.launch(ctx, *request.Launch, min(plan.Executors, number("FAKESPARK_SLOTS", plan.Executors)))
+				tasks.launch(ctx, *request.Launch, plan.Executors)
 			}
 		case <-time.After(plan.Recovery.HeartbeatTimeout.Duration):
 			return nil
@@ -120,7 +120,7 @@ func (t *tasks) launch(ctx context.Context, credentials protocol.Credentials, ex
 		t.running.Go(func() {
 			for {
 				task.Incarnation = t.incarnations.Add(1)
-				if t.runOnce(ctx, task) || !wait.Sleep(ctx, 200*time.Millisecond) {
+				if !isWithheld(index) && t.runOnce(ctx, task) || !wait.Sleep(ctx, 200*time.Millisecond) {
 					return
 				}
 			}
@@ -128,8 +128,18 @@ func (t *tasks) launch(ctx context.Context, credentials protocol.Credentials, ex
 	}
 }
 
+// setting reads a setting from the environment, with the executor's number in it.
+func setting(variable string, index int) string {
+	return strings.ReplaceAll(os.Getenv(variable), "#", fmt.Sprint(index))
+}
+
+func isWithheld(index int) bool {
+	_, err := os.Stat(setting("FAKESPARK_WITHHELD", index))
+	return err == nil
+}
+
 func (t *tasks) runOnce(ctx context.Context, task executor.Task) (succeeded bool) {
-	wrapper := strings.ReplaceAll(os.Getenv("FAKESPARK_WRAP"), "#", fmt.Sprint(task.Executor))
+	wrapper := setting("FAKESPARK_WRAP", task.Executor)
 	argv := append(strings.Fields(wrapper), filepath.Join(t.stageDir, "torchwick-bin"), "agent")
 	command := exec.Command(argv[0], argv[1:]...)
 	command.Stderr = os.Stderr

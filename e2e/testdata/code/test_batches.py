@@ -92,6 +92,46 @@ class Batches(unittest.TestCase):
                 else:
                     self.assertEqual(ranks[rank][stop:], found, seed)
 
+    def play(self, world, stop, options):
+        """Lets each rank go on from the last save for so many batches, saves, and returns the ids of each step."""
+        ranks = []
+        # Rank 0 is the last, since it saves. A loop with a number would make these calls count as different passes.
+        for rank in map(str, reversed(range(world))):
+            self.restart(int(rank), world)
+            torchwick.load()
+            ranks.append(self.ids(itertools.islice(torchwick.batches(**options), stop)))
+        torchwick.save({})
+        self.assertEqual(1, len(set(map(len, ranks))))
+        self.assertTrue(all(0 < len(batch) <= options.get("batch_size", 99) for rank in ranks for batch in rank))
+        return [sum(step, []) for step in zip(*ranks)]
+
+    def test_every_row_once_through_any_sizes_of_world_and_batch(self):
+        self.addCleanup(setattr, _blocks, "BLOCK_ROWS", _blocks.BLOCK_ROWS)
+        resized = 0
+        for seed in range(int(os.environ.get("SEEDS", "40"))):
+            draw = random.Random(seed)
+            _blocks.BLOCK_ROWS = draw.randint(1, 60)
+            top = self.top / str(seed)
+            os.environ.update(TORCHWICK_DATA=str(top / "data"), TORCHWICK_CHECKPOINT_DIR=str(top / "saves"))
+            sizes = [draw.choice([0, 1, 7, 90]) for _ in range(draw.randint(0, 4))] + [draw.randint(50, 200)]
+            self.numbered(sizes, row_group_size=draw.choice([3, 20, 1000]))
+            options = {"shuffle": draw.random() < 0.5, "seed": seed, "epochs": 2}
+            together = draw.choice([None, draw.randint(10, 40)])
+            self.said.truncate(0)
+            steps = []
+            for stop in [draw.randint(0, 8) for _ in range(4)] + [None]:
+                size = {"global_batch_size": together} if together else {"batch_size": draw.randint(2, 9)}
+                steps += self.play(draw.randint(1, 5), stop, options | size)
+            if "make no equal batches" in self.said.getvalue():
+                continue
+            resized += 1
+            ids, rows = sum(steps, []), sum(sizes)
+            self.assertEqual([list(range(rows))] * 2, [sorted(ids[:rows]), sorted(ids[rows:])], seed)
+            # Only an epoch's last two steps may be short: the last needs a row for each rank.
+            short = [step for step in steps if together and len(step) != together]
+            self.assertLessEqual(len(short), 2 if together and rows % together >= 5 else 4, seed)
+        self.assertGreater(resized, 0.9 * seed)
+
     def test_shuffling_depends_on_the_seed_and_the_epoch(self):
         self.numbered([50, 50])
         first, second = self.ids(torchwick.batches(100, shuffle=True, epochs=2))
@@ -99,7 +139,7 @@ class Batches(unittest.TestCase):
         self.assertEqual(4, len({tuple(order) for order in (first, second, other, range(100))}))
         self.assertEqual([first], self.ids(torchwick.batches(100, shuffle=True)))
 
-    def test_each_name_has_its_position_for_the_same_rows_and_world(self):
+    def test_each_name_has_its_position_for_the_same_rows(self):
         self.numbered([40])
         list(torchwick.batches(10))
         next(torchwick.batches(10))
@@ -113,7 +153,6 @@ class Batches(unittest.TestCase):
 
         self.assertEqual([0, 3, 4, 0, 4], left())
         self.assertEqual([0, 2, 2, 0, 2], left(world=2))
-        self.assertIn("the pass train starts over, since at the checkpoint world_size was 1", self.said.getvalue())
         self.numbered([30])
         self.assertEqual([3] * 5, left())
 
@@ -130,6 +169,13 @@ class Batches(unittest.TestCase):
             counts.append(sum(1 for _ in torchwick.batches(10)))
         self.assertEqual([0, 1, 4], counts)
         self.assertIn("the pass train comes back empty", self.said.getvalue())
+
+        rest = []
+        for rank in "01":
+            self.restart(int(rank), 2)
+            torchwick.load()
+            rest += [self.ids(torchwick.batches(3)), self.ids(torchwick.batches(3))][1]
+        self.assertEqual(list(range(30, 40)), sum(rest, []))
 
     def train(self, source, stop=None):
         """Returns the ids that the model has, and saves it after each batch."""
