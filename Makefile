@@ -14,9 +14,10 @@ PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 SEEDS ?= 1 2 3 4 5
 FUZZTIME ?= 30s
 CHECKS ?= 1000
+SOAK ?= 1h
 RUN ?= .
 
-.PHONY: build install dist runtime demo test test-tools test-fast test-all test-times test-chain test-gpu chaos fuzz lint bench
+.PHONY: build install dist runtime demo test test-tools test-fast test-all test-times test-chain test-gpu chaos soak fuzz lint bench
 
 build:
 	$(BUILD) -o bin/torchwick ./cmd/torchwick
@@ -86,7 +87,12 @@ test-gpu:
 
 chaos: runtime
 	scripts/setup hadoop
-	$(TOOLS) SEEDS='$(SEEDS)' go test -count 1 -tags full -timeout 120m -run '^TestLongChaos$$' -v ./e2e
+	$(TOOLS) SEEDS='$(SEEDS)' go test -count 1 -tags full -timeout 120m -run '^TestLongChaos(OfAnElasticGang)?$$' -v ./e2e
+
+# An elastic run on YARN, with a fault every 20 seconds.
+soak: runtime
+	scripts/setup hadoop
+	$(TOOLS) SOAK=$(SOAK) go test -count 1 -tags full -timeout 0 -run '^TestLongSoak$$' -v ./e2e
 
 # What a fuzzer finds lands in its package's testdata, and is a test from then on.
 fuzz:

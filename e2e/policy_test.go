@@ -115,7 +115,6 @@ with torchwick.checkpoint() as folder:
         (deep / f"{number:0>100}").write_text("x")
 `).exits(0)
 	s.Empty(s.status().Recovered)
-	s.Greater(len(s.lastCheckpoint().Files), 17_000-1)
 	s.sdkScript("--resume", `print("has", len(list(torchwick.load_folder().rglob("0*"))))`).exits(0).says("has 17000")
 }
 

@@ -15,25 +15,36 @@ import (
 	"torchwick/bridge/api"
 )
 
-// Each node has 8 cores. With three cores to an executor, a node holds two and has room for the driver.
-const twoToANode = "--executor-cores 3 --env OMP_NUM_THREADS=1"
+// resizesOnYARN submits resizes.py, with a table of so many rows in HDFS.
+func (s *sandbox) resizesOnYARN(limit time.Duration, flags string, rows int, options ...string) *command {
+	s.writePartition("../ids/part-0", rows)
+	table := freshHDFS(s.t)
+	s.copyToHDFS(filepath.Join(s.top, "ids"), table)
+	job := words(s.onYARN("cluster"), flags, "--env OMP_NUM_THREADS=1 --set", "data.path="+table, "resizes.py", rows)
+	return s.execWithin(limit, words([]string{s.binary, "--store", s.store}, "submit", job, options)...)
+}
+
+// fillsTheNodes has two executors take six of each node's eight cores, and the driver two more on one of them.
+const fillsTheNodes = "--num-executors 2:4 --executor-cores 3 --conf spark.driver.cores=2"
 
 func TestLongChaosOfAnElasticGang(t *testing.T) {
 	reserveCluster(t)
 	s := clusterSandbox(t)
 	t.Cleanup(s.restartDaemons)
-	s.writePartition("../ids/part-0", elasticRows)
-	table := freshHDFS(t)
-	s.copyToHDFS(filepath.Join(s.top, "ids"), table)
-	c := s.submit(s.onYARN("cluster"), twoToANode, "--num-executors 2:4 --max-restarts 0 --set", "data.path="+table,
-		"resizes.py", elasticRows)
-	status := c.awaitWorld(4)
+	c := s.resizesOnYARN(4*waitLimit, fillsTheNodes+" --max-restarts 0", elasticRows)
+	c.awaitWorld(4)
 
-	// The node without the driver goes down with all that runs on it.
-	host, daemon := "127.0.0.2", "nodemanager1"
-	if strings.Contains(s.processes()[status.Driver.PID], daemon) {
-		host, daemon = "127.0.0.3", "nodemanager2"
-	}
+	// The first container takes the two cores that are free, and each of the others those of an executor.
+	s.occupyUrgentQueueWith(1, 128, 2)
+	releases := []func(){s.occupyUrgentQueueWith(1, 128, 3), s.occupyUrgentQueueWith(1, 128, 3)}
+	c.awaitWorld(2)
+	releases[0]()
+	c.awaitWorld(3)
+	releases[1]()
+	status := c.awaitWorld(4)
+	s.Equal(map[api.FailureKind]int{api.FailPreempted: 2}, status.Causes)
+
+	host, daemon := s.nodeWithoutDriver(status)
 	s.killDaemonOf(sharedCluster(t), daemon)
 	for _, executor := range status.Executors {
 		if executor.Host == host {
@@ -42,23 +53,14 @@ func TestLongChaosOfAnElasticGang(t *testing.T) {
 	}
 	c.awaitWorld(2)
 
-	// It comes back, but another queue has taken the room of one executor.
-	release := s.occupyUrgentQueueWith(1, 128, 3)
-	hadoop(t, "start", daemon)
-	c.awaitWorld(3)
-	release()
-	c.awaitWorld(4)
-
-	release = s.occupyUrgentQueueWith(3, 128, 3)
-	c.awaitStatus("a preemption", func(status api.Status) bool { return status.Causes[api.FailPreempted] > 0 })
-	release()
-	c.awaitWorld(4)
-
-	status = c.trainedEachRowOnce("[4, 2, 3, 4")
+	status = c.trainedEachRowOnce("[4, ")
+	s.Contains(c.stdout(), "2, 3, 4, 2]")
 	s.Zero(status.Restarts)
 	s.endedInYARN("SUCCEEDED")
 	s.run("checkpoints", "verify")
-	s.NotContains(s.listHDFS(strings.TrimSuffix(status.URI, "/")), "staging")
+	for _, name := range s.walkHDFS(s.store) {
+		s.NotContains(name, "upload-")
+	}
 }
 
 // The cluster allows an application two attempts, as most do.
@@ -78,10 +80,14 @@ func TestLongARunOutlivesYARNsLimitOnAttempts(t *testing.T) {
 
 func TestLongInClientModeANewApplicationMasterAsksForTheExecutors(t *testing.T) {
 	s := clusterSandbox(t)
+	// A package starts without executors, so a new application master does not know by itself how many to ask for.
 	s.chainJob(0)
-	s.write("job.yaml", strings.Replace(chainJob, `chain.py, "{hour}"`, "idle.py", 1))
-	c := s.submit(s.onYARN("client"), withoutTorch, "idle.py")
-	c.awaitIdle(0)
+	withoutGate, _, _ := strings.Cut(chainJob, "gate:")
+	s.write("job.yaml", strings.Replace(withoutGate, `chain.py, "{hour}"`, "idle.py", 1))
+	s.run(words("package -f job.yaml -o ../package", s.onYARN("client"))...)
+	c := s.exec("../package/submit.sh", "--window", "2026-03-01T00")
+	c.await("start cold")
+	s.poll("a checkpoint", func() bool { return len(s.status().Checkpoints) > 0 })
 	all, err := procfs.AllProcs()
 	s.NoError(err)
 	master := slices.IndexFunc(all, func(process procfs.Proc) bool {
@@ -89,6 +95,6 @@ func TestLongInClientModeANewApplicationMasterAsksForTheExecutors(t *testing.T) 
 		return s.owns(process) && strings.Contains(line, "ExecutorLauncher") && !strings.Contains(line, "bash")
 	})
 	s.signal(all[master].PID, syscall.SIGKILL)
-	c.awaitIdle(1)
+	c.await("start resume")
 	c.openAndSucceed()
 }

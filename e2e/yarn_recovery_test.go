@@ -143,6 +143,13 @@ func TestLongYARNsNextAttemptContinuesTheRun(t *testing.T) {
 	s.run("checkpoints", "verify")
 }
 
+func (s *sandbox) nodeWithoutDriver(status api.Status) (host, daemon string) {
+	if strings.Contains(s.processes()[status.Driver.PID], "nodemanager1") {
+		return "127.0.0.3", "nodemanager2"
+	}
+	return "127.0.0.2", "nodemanager1"
+}
+
 func TestLongAGangOnTwoNodeManagersSurvivesOne(t *testing.T) {
 	reserveCluster(t)
 	s := clusterSandbox(t)
@@ -153,10 +160,7 @@ func TestLongAGangOnTwoNodeManagersSurvivesOne(t *testing.T) {
 	s.ElementsMatch([]string{"127.0.0.2", "127.0.0.3"}, []string{status.Executors[0].Host, status.Executors[1].Host})
 
 	// The node without the driver goes down with all that runs on it, and comes back empty.
-	host, daemon := "127.0.0.2", "nodemanager1"
-	if strings.Contains(s.processes()[status.Driver.PID], daemon) {
-		host, daemon = "127.0.0.3", "nodemanager2"
-	}
+	host, daemon := s.nodeWithoutDriver(status)
 	s.killDaemon(daemon)
 	for _, executor := range status.Executors {
 		if executor.Host == host {

@@ -2,7 +2,7 @@
 
 Its arguments are the number of rows, and options: `sharded` splits the model over the ranks, `per_rank` saves state
 that cannot be resized, and `folder` saves without the SDK. Until the sandbox's gate opens it gets ever slower, so that
-it never runs out of rows.
+it never runs out of rows. With `steady` it makes a step a second.
 """
 
 import collections
@@ -58,7 +58,7 @@ for step, batch in enumerate(torchwick.batches(global_batch_size=24, columns=["i
     if len(state["sizes"]) % 3 == 0:
         save()
     if not gate.exists():
-        time.sleep(0.05 + step / 100)
+        time.sleep(1 if "steady" in options else 0.05 + step / 100)
 save()
 times = dict(sorted(collections.Counter(state["trained"].tolist()).items()))
 print(f"rows by times trained: {times}, step sizes: {set(state['sizes'])}, worlds: {state['worlds']}")
