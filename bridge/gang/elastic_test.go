@@ -82,7 +82,8 @@ func TestSurvivorsGoOnAtOnceWhicheverExecutorGoes(t *testing.T) {
 		w.settle()
 		w.Equal([]int{4, 3}, w.sizes())
 		w.True(w.lead().isTraining())
-		w.EqualValues(3, w.status().World().Step)
+		status := w.status()
+		w.EqualValues(3, status.World().Step)
 
 		w.send(removal(w.agents[gone].SparkExecutor, "preempted"))
 		w.Equal(map[api.FailureKind]int{api.FailPreempted: 1}, w.status().Causes)
@@ -120,7 +121,7 @@ func TestAGangGrowsAtASaveAndLosesNoStep(t *testing.T) {
 	w.Equal([]int{2, 3}, w.sizes())
 	status := w.status()
 	w.Equal(status.Checkpoints[len(status.Checkpoints)-1].Step, status.World().Step)
-	w.Zero(status.Timeline.Seconds[api.InLost])
+	w.Zero(status.Timeline.Seconds[api.InLostWork])
 	w.Empty(status.Causes)
 }
 

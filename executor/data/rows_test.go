@@ -176,6 +176,8 @@ func TestAFailedPrefetchIsTriedAgainWhenItsWindowComes(t *testing.T) {
 			driver.setSpoil(unreachable)
 			_, err := rows.Obtain(t.Context(), assignmentFor(1))
 			require.NoError(t, err)
+			// A socket that waits for a connection would keep the test's clock from moving.
+			rows.replaceServer(nil, protocol.Assignment{})
 			time.AfterFunc(storeTimeout+10*time.Second, func() { driver.setSpoil(nil) })
 			time.Sleep(turnComesAfter)
 			require.Empty(t, downloader.transfers.awaited(), "nothing waits for a prefetch")

@@ -25,6 +25,8 @@ var benchmarks = map[string]func(*bench){
 	"backfill":          backfill,
 	"sharded":           sharded,
 	"large-tensor":      largeTensor,
+	"elastic":           elastic,
+	"kerberos":          kerberos,
 	"follow":            follow,
 	"batches":           batches,
 	"environment":       environment,

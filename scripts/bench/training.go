@@ -21,6 +21,8 @@ import (
 type step struct {
 	pid, number int
 	at          float64
+	// world is zero in a journal that does not note it.
+	world int
 }
 
 // training is examples/ctr on two ranks, without end.
@@ -50,8 +52,8 @@ func (b *bench) train(launcher []string, out string, saveEvery int) *training {
 func (t *training) steps() (steps []step) {
 	for line := range strings.Lines(string(must(os.ReadFile(t.journal)))) {
 		var s step
-		n, _ := fmt.Sscanln(line, &s.pid, &s.number, &s.at)
-		if n == 3 {
+		n, _ := fmt.Sscanln(line, &s.pid, &s.number, &s.at, &s.world)
+		if n >= 3 {
 			steps = append(steps, s)
 		}
 	}

@@ -1,0 +1,22 @@
+"""Elastic torchrun inside four PySpark tasks. Its arguments are a script and the script's.
+
+The rendezvous is on the driver, so that any executor may go. Its waits are far shorter than torchrun's defaults.
+"""
+
+import subprocess
+import sys
+
+from pyspark import SparkContext
+from torch.distributed import TCPStore
+
+rendezvous = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+options = [
+    "--nnodes=2:4",
+    "--max-restarts=1000",
+    "--local-addr=127.0.0.1",
+    "--rdzv-backend=c10d",
+    f"--rdzv-endpoint=127.0.0.1:{rendezvous.port}",
+    "--rdzv-conf=is_host=0,last_call_timeout=1,keep_alive_interval=1",
+]
+command = [sys.executable, "-m", "torch.distributed.run", *options, *sys.argv[1:]]
+SparkContext().parallelize(range(4), 4).foreach(lambda _: subprocess.run(command, check=True))
