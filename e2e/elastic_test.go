@@ -75,7 +75,7 @@ func TestAnElasticGangLosesItsLeadAndGrows(t *testing.T) {
 	s.Zero(status.Restarts)
 	s.Len(status.WorldSizes, 3)
 	c.says("going on with 1 executor (at no cost to the budget)", "growing to 2 executors")
-	s.run("status").says("1 to 3")
+	s.run("status").says("1 rank on 1 executor from step")
 }
 
 func TestLongEveryWayOfSavingSurvivesResizes(t *testing.T) {
@@ -104,7 +104,7 @@ func TestLongAnElasticGangUnderMPI(t *testing.T) {
 	c := s.submit(s.withOldest(), "--set launcher=mpi --num-executors 1:2 --nproc-per-node 2", withoutTorch, "idle.py")
 	status := c.awaitIdle(0)
 	s.takeAway(status.Executors[0])
-	c.await("[rank 1] start resume at 1 of 2 ranks")
+	c.await("[rank 1] start resume at 0 of 2 ranks")
 	s.open()
 	c.exits(0)
 	s.Zero(s.status().Restarts)

@@ -24,7 +24,7 @@ func (g *group) screenSpare(s *slot) {
 		g.halt(api.Failed, failure)
 	default:
 		failure.Scope = api.ScopeNode
-		g.run.step.notef("%s\nit is replaced", failure.Error())
+		g.run.step.notef("%s\nit is replaced", failure.Explain())
 		g.run.recovered.add(*failure)
 		g.recovery.dismiss(s)
 	}

@@ -35,6 +35,8 @@ func (s *startup) lacksExecutors() bool { return s.roster.count((*slot).present)
 func (s *startup) waitingFor() string {
 	came := s.roster.count((*slot).present)
 	switch {
+	case s.lacksExecutors() && s.plan.IsElastic():
+		return fmt.Sprintf("%d of at least %s came", came, human.Count(s.needed(), "executor"))
 	case s.lacksExecutors():
 		return fmt.Sprintf("%d of %s came", came, human.Count(s.needed(), "executor"))
 	case s.roster.count((*slot).started) < came:

@@ -119,9 +119,9 @@ class Batches(unittest.TestCase):
             together = draw.choice([None, draw.randint(10, 40)])
             self.said.truncate(0)
             steps = []
-            for stop in [draw.randint(0, 8) for _ in range(4)] + [None]:
+            for stop in [str(draw.randint(0, 8)) for _ in range(4)] + ["999"]:
                 size = {"global_batch_size": together} if together else {"batch_size": draw.randint(2, 9)}
-                steps += self.play(draw.randint(1, 5), stop, options | size)
+                steps += self.play(draw.randint(1, 5), int(stop), options | size)
             if "make no equal batches" in self.said.getvalue():
                 continue
             resized += 1
