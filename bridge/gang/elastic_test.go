@@ -58,7 +58,7 @@ func (w *world) saveShards() {
 func TestAnElasticGangStartsOnceNoMoreExecutorsCome(t *testing.T) {
 	w := elastic(t, 1)
 	w.pass(20)
-	w.Equal("1 of 2 executors came", w.status().Waiting)
+	w.Equal("1 of at least 2 executors came", w.status().Waiting)
 	w.spawn(1)
 	w.pass(3)
 	w.spawn(3)

@@ -61,6 +61,11 @@ func (a *agent) obey(assignment protocol.Assignment) {
 		a.silent = true
 		return
 	}
+	if a.State == protocol.AgentStarting {
+		// It takes no attempt up before it has imported torch.
+		a.assignment = protocol.Assignment{}
+		return
+	}
 	if a.Attempt != assignment.Attempt {
 		a.Attempt = assignment.Attempt
 		a.State = protocol.AgentIdle
