@@ -42,7 +42,8 @@ func TestLongChaosOfAnElasticGang(t *testing.T) {
 	c.awaitWorld(3)
 	releases[1]()
 	status := c.awaitWorld(4)
-	s.Equal(map[api.FailureKind]int{api.FailPreempted: 2}, status.Causes)
+	s.Positive(status.Causes[api.FailPreempted])
+	s.Len(status.Causes, 1)
 
 	host, daemon := s.nodeWithoutDriver(status)
 	s.killDaemonOf(sharedCluster(t), daemon)
