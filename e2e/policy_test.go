@@ -90,8 +90,12 @@ func TestLongANodeWithoutTorchIsReplaced(t *testing.T) {
 func TestLongANodeWithAFullDiskIsReplaced(t *testing.T) {
 	s := parallelSandbox(t)
 	s.sdkScript("--name job", `torchwick.save(os.urandom(8_000_000))`).exits(0)
-	s.write("../small", "#!/bin/sh\n"+`export TMPDIR="$E2E_SANDBOX/had-container"
-mount -t tmpfs -o size=4m none "$TMPDIR" && exec "$@"`)
+	// The small disk hides the run's staged files, so it gets a link to them.
+	s.write("../small", `#!/bin/sh -e
+mount --bind "$TMPDIR" "$E2E_SANDBOX/had-container"
+mount -t tmpfs -o size=4m none "$TMPDIR"
+ln -s "$E2E_SANDBOX"/had-container/torchwick-submit-* "$TMPDIR"
+exec "$@"`)
 	s.onFirstContainerOf(1, `shift; exec unshare --mount --map-root-user "$E2E_SANDBOX/small" "$@"`)
 	c := s.sdkScript("--name job --resume --num-executors 2", `print("has", len(torchwick.load()))`)
 	c.exits(0).says("[rank 1] has 8000000", "no space left")
