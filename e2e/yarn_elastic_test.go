@@ -67,6 +67,8 @@ func TestLongChaosOfAnElasticGang(t *testing.T) {
 // The cluster allows an application two attempts, as most do.
 func TestLongARunOutlivesYARNsLimitOnAttempts(t *testing.T) {
 	s := clusterSandbox(t)
+	// awaitIdle looks into the checkpoints' folders.
+	s.store = filepath.Join(s.top, "store")
 	c := s.submit(s.onYARN("cluster"), withoutTorch, "idle.py")
 	for lost := range 3 {
 		status := c.awaitIdle(lost)

@@ -121,6 +121,13 @@ func (f *fileSystem) OpenRange(ctx context.Context, name string, offset, length 
 func (f *fileSystem) open(ctx context.Context, name string) (io.ReadSeekCloser, error) {
 	return on(ctx, f, name, func(c *connection, path string) (io.ReadSeekCloser, error) {
 		file, err := c.Open(path)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			// In an encryption zone the client has asked the key server, to which it has no login.
+			contentsErr := c.checkContents(path)
+			if errors.Is(contentsErr, errors.ErrUnsupported) {
+				return nil, contentsErr
+			}
+		}
 		if err != nil {
 			return nil, err
 		}
