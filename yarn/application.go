@@ -17,7 +17,8 @@ import (
 
 // Application is a running spark-submit, and the application that it submits.
 type Application struct {
-	pid int
+	// stop ends spark-submit, or what stands in its place.
+	stop func()
 	// Done is closed when spark-submit has ended.
 	Done chan struct{}
 	// watcher is nil unless the application is YARN's, and the site's configuration names a ResourceManager.
@@ -63,7 +64,8 @@ func startApplication(command *exec.Cmd, sparkLog io.Writer) (*Application, erro
 		_ = output.Close()
 		return nil, err
 	}
-	a := &Application{pid: command.Process.Pid, Done: make(chan struct{})}
+	a := &Application{Done: make(chan struct{})}
+	a.stop = func() { a.stopGroup(command.Process.Pid) }
 	read := make(chan struct{})
 	go func() {
 		defer close(read)
@@ -148,10 +150,12 @@ func (a *Application) Await(limit time.Duration) bool {
 }
 
 // Stop ends spark-submit and what runs in its group. In cluster mode the application goes on.
-func (a *Application) Stop() {
+func (a *Application) Stop() { a.stop() }
+
+func (a *Application) stopGroup(pid int) {
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		if !a.Await(0) {
-			_ = syscall.Kill(-a.pid, signal)
+			_ = syscall.Kill(-pid, signal)
 			a.Await(5 * time.Second)
 		}
 	}

@@ -30,6 +30,8 @@ type Installation struct {
 	home, confDir string
 	// env holds the siteVariables as Spark will have them.
 	env map[string]string
+	// sessionUser is set if this stands for a running session.
+	sessionUser string
 }
 
 // NameSparkHome is the remedy for an Installation that is Unknown.

@@ -86,6 +86,7 @@ func (spark Installation) identity(settings job.Spark, packaging bool) locate.Id
 	return locate.Identity{
 		Login:    hadoop.Login{Principal: settings.Principal, Keytab: settings.Keytab, ProxyUser: settings.ProxyUser},
 		Later:    packaging,
+		Known:    spark.sessionUser,
 		Settings: spark.allSettings(settings),
 	}
 }

@@ -3,6 +3,7 @@ package yarn
 import (
 	"embed"
 	"io/fs"
+	"os"
 
 	"torchwick/bridge/job"
 	"torchwick/yarn/stage"
@@ -11,7 +12,7 @@ import (
 // These files are embedded here, and not in package shim, because that package is part of the driver, which the
 // gateway's code must not import.
 //
-//go:embed shim/shim.py shim/torchwick_files.py shim/log4j2.properties
+//go:embed shim/shim.py shim/torchwick_files.py shim/torchwick_session.py shim/log4j2.properties
 var embedded embed.FS
 
 // shimFiles holds what runs inside Spark: the Python programs and their logging configuration.
@@ -24,3 +25,6 @@ func NewStage(plan *job.Plan, bundle *stage.Bundle) (*stage.Stage, error) {
 
 // OpenStage takes over a stage that NewStage has made in another process.
 func OpenStage(dir string) (*stage.Stage, error) { return stage.Open(dir) }
+
+// WriteShim writes the shim's files into a folder, for a user's session to load.
+func WriteShim(dir string) error { return os.CopyFS(dir, shimFiles) }

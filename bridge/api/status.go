@@ -42,6 +42,8 @@ type Status struct {
 	Mode          job.Mode `json:"mode"`
 	ApplicationID string   `json:"application_id"`
 	Master        string   `json:"master"`
+	// InSession is true if the application is the user's own, which torchwick must never end.
+	InSession bool `json:"in_session,omitempty"`
 	// CodeHash names the code that the run trains with.
 	CodeHash string `json:"code_hash,omitempty"`
 	// Waiting says what holds the run up, if anything does.
@@ -98,6 +100,7 @@ func NewStatus(plan *job.Plan, now time.Time) Status {
 		Updated:     now,
 	}
 	status.MinExecutors = plan.MinExecutors
+	status.InSession = plan.Spark.InSession
 	if plan.Hourly != nil {
 		status.Planned, status.Gate = len(plan.Windows), plan.Hourly.Gate
 	}

@@ -132,6 +132,12 @@ func (a *Agent) Token(ctx context.Context, system string) (token protocol.Delega
 	return token, err
 }
 
+// SendReturned sends what rank 0's function has returned in an attempt.
+func (a *Agent) SendReturned(ctx context.Context, attempt int, value []byte) error {
+	query := a.query("attempt", int64(attempt))
+	return a.call(ctx, http.MethodPut, protocol.PathReturned, query, bytes.NewReader(value), nil)
+}
+
 func (a *Agent) download(ctx context.Context, path string, query url.Values) (io.ReadCloser, error) {
 	response, err := a.do(ctx, http.MethodGet, path, query, nil)
 	if err != nil {

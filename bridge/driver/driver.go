@@ -190,6 +190,13 @@ func newDriver(
 		Tokens:      delegationTokens(plan, application),
 		Checkpoints: checkpointProxy{plan: plan, fence: fence},
 	}
+	backend.KeepReturned = func(ctx context.Context, executor, attempt int, value []byte) error {
+		// Each gang of an independent run has a rank 0.
+		if plan.Mode == job.Independent && executor > 0 {
+			return nil
+		}
+		return fence.PutReturned(ctx, attempt, value)
+	}
 	d.handler = httpapi.NewHandler(backend, stored.tokens)
 	return d
 }

@@ -111,3 +111,11 @@ func (h *HDFS) Modes(wanted uint32) (masked, unmasked uint32) {
 	}
 	return wanted &^ h.Umask, wanted
 }
+
+// SparkURI always has a scheme, since Spark would look for a path without one in the cluster's default file system.
+func (l Location) SparkURI() string {
+	if l.HDFS == nil {
+		return "file://" + l.URI("")
+	}
+	return l.URI("")
+}

@@ -147,7 +147,12 @@ type Code struct {
 	Bundle string `json:"-"`
 	// Without is the path of a file that stays out of the bundle, if there is one.
 	Without string `json:"-"`
+	// Call is the path of a pickled function and its arguments, which joins the bundle as CallFile. It may be empty.
+	Call string `json:"-"`
 }
+
+// CallFile is the name by which the SDK's module _call finds Code.Call.
+const CallFile = "torchwick-call.pkl"
 
 // Resources is what the training itself gets on each executor.
 type Resources struct {
@@ -176,6 +181,8 @@ type Spark struct {
 	Mounts string `json:"mounts,omitempty"`
 	// Cache keeps the large files between runs on YARN.
 	Cache *Location `json:"cache,omitempty"`
+	// InSession is true if the run has no application of its own, and uses the executors of the user's.
+	InSession bool `json:"in_session,omitempty"`
 }
 
 // IsLocal reports whether all of Spark runs inside spark-submit's own process.

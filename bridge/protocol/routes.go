@@ -22,6 +22,7 @@ const (
 	PathInputs      = "/v1/agent/feed"
 	PathSource      = "/v1/agent/source"
 	PathToken       = "/v1/agent/token"
+	PathReturned    = "/v1/agent/returned"
 )
 
 // The headers of an answer from PathLogs.

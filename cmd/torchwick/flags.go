@@ -78,6 +78,12 @@ func (j *jobFlags) addPairFlag(flags *pflag.FlagSet, name, prefix, usage string)
 
 // read gathers the file, the flags and the gateway's own defaults.
 func (j *jobFlags) read() (*jobfile.Settings, jobfile.Site, yarn.Installation, error) {
+	settings, settingsErr := j.readSettings()
+	site, err := j.findSite(settings)
+	return settings, site, j.spark, errors.Join(settingsErr, err)
+}
+
+func (j *jobFlags) readSettings() (*jobfile.Settings, error) {
 	cwd, cwdErr := os.Getwd()
 	settings := jobfile.New(cwd)
 	problems := []error{cwdErr}
@@ -87,12 +93,14 @@ func (j *jobFlags) read() (*jobfile.Settings, jobfile.Site, yarn.Installation, e
 	for _, o := range j.overrides {
 		problems = append(problems, settings.Set(o.flag, o.key, o.text))
 	}
-	spark, err := yarn.FindInstallation(settings.SparkSubmit())
-	problems = append(problems, err)
-	site := jobfile.Site{Cluster: spark, CPUs: runtime.GOMAXPROCS(0)}
-	j.spark = spark
-	j.fileServer = reachHadoop(spark, settings.Spark(site))
-	return settings, site, spark, errors.Join(problems...)
+	return settings, errors.Join(problems...)
+}
+
+func (j *jobFlags) findSite(settings *jobfile.Settings) (site jobfile.Site, err error) {
+	j.spark, err = yarn.FindInstallation(settings.SparkSubmit())
+	site = jobfile.Site{Cluster: j.spark, CPUs: runtime.GOMAXPROCS(0)}
+	j.fileServer = reachHadoop(j.spark, settings.Spark(site))
+	return site, err
 }
 
 // reachHadoop gives this process the user's login, and Hadoop's own client for when it needs that.

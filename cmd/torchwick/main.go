@@ -82,7 +82,7 @@ func newRoot() (*cobra.Command, *jobFlags) {
 		newWindows(job), newVersions(job),
 		newDoctor(job), newServe(job), newVersion(job), newFollow(), newDriver(),
 	)
-	root.AddCommand(newPrune(job))
+	root.AddCommand(newPrune(job), newSession(job))
 	root.AddCommand(nodeCommands()...)
 	addCompletion(root, job)
 	return root, job

@@ -72,6 +72,7 @@ type services struct {
 	reportNow      func()
 	// newestAssignment may be ahead of the one that an attempt has been handed.
 	newestAssignment func() protocol.Assignment
+	sendReturned     func(ctx context.Context, attempt int, value []byte) error
 }
 
 // identity names this executor in messages.
@@ -196,6 +197,7 @@ func newAgent(options Options, config protocol.AgentConfig, address string) *age
 			moved:            moved,
 			reportNow:        heartbeat.reportNow,
 			newestAssignment: heartbeat.current,
+			sendReturned:     options.Driver.SendReturned,
 		},
 		base: protocol.Report{
 			AgentID:       options.ID,

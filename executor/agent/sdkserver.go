@@ -40,6 +40,7 @@ type sdkServer struct {
 	attempt          *attempt
 	hold             *saveHold
 	newestAssignment func() protocol.Assignment
+	sendReturned     func(ctx context.Context, value []byte) error
 	// uploads is a folder within this job's, in the store.
 	uploads string
 
@@ -73,6 +74,8 @@ type request struct {
 	// Ranges holds what a rank is about to read, by the files' paths.
 	Ranges  map[string][]deferred.Range
 	Buffers bufferRequest
+	// Value is the pickle of what a function of torchwick.spark.fit has returned.
+	Value []byte
 }
 
 // session is what one connection has begun, and what must be ended if the connection breaks.
@@ -162,6 +165,8 @@ func (s *sdkServer) answer(ctx context.Context, c *session, line []byte) (any, e
 	case "terminated":
 		s.group.RecordTermination(r.Rank)
 		return nil, nil
+	case "returned":
+		return nil, s.sendReturned(ctx, r.Value)
 	case "abort":
 		c.savingRank = api.NoIndex
 		s.saves.SDK.Abort(r.Rank)

@@ -6,6 +6,7 @@ import (
 
 	"torchwick/bridge/api"
 	"torchwick/bridge/protocol"
+	"torchwick/bridge/retry"
 	"torchwick/executor/launch"
 	"torchwick/executor/passes"
 	"torchwick/executor/ranks"
@@ -98,6 +99,10 @@ func (r *ranksStep) build(assignment protocol.Assignment) error {
 		attempt:          r.attempt,
 		hold:             &saveHold{reportNow: s.reportNow},
 		newestAssignment: s.newestAssignment,
+	}
+	r.sdk.sendReturned = func(ctx context.Context, value []byte) error {
+		send := func() error { return s.sendReturned(ctx, r.attempt.number, value) }
+		return retry.Do(ctx, s.config.Recovery.StoreTimeout.Duration, send)
 	}
 	r.rows = &rowCheck{status: r.passes.Status, checkpointID: r.restore.start.ID, note: s.log.Notef}
 	return nil

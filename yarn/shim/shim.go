@@ -64,8 +64,8 @@ func (s *Spark) Application() driver.Application {
 		FilesSocket: s.hello.Files,
 		User:        s.hello.User,
 		Args:        s.hello.Args,
-		// Of Spark's masters, only YARN can be asked for a container elsewhere.
-		CanAvoidHosts: s.plan.Spark.IsYARN(),
+		// Of Spark's masters, only YARN can be asked for a container elsewhere. A user's session must stay as it is.
+		CanAvoidHosts: s.plan.Spark.IsYARN() && !s.plan.Spark.InSession,
 	}
 }
 
@@ -124,11 +124,7 @@ func (s *Spark) Finish(exitCode int, message string) {
 
 // Query implements driver.Cluster.
 func (s *Spark) Query(ctx context.Context, query job.Query) error {
-	uri := query.Target.URI("")
-	if query.Target.HDFS == nil {
-		// Spark would look for a path without a scheme in the cluster's default file system.
-		uri = "file://" + uri
-	}
+	uri := query.Target.SparkURI()
 	ended := make(chan Event, 1)
 	s.queries.Store(uri, ended)
 	defer s.queries.Delete(uri)

@@ -3,6 +3,8 @@
 It starts torchwick's driver beside Spark's, runs one long task for each executor's agent, does
 what the driver asks of the JVM, and tells the driver what Spark sees. messages.go defines the
 lines of JSON that the two exchange.
+
+All but main is a library that works on any SparkContext. torchwick_session.py attaches it to a user's own.
 """
 
 from __future__ import annotations
@@ -52,8 +54,10 @@ def relay_stderr(lines: Iterable[bytes], error_lines: list[bytes]) -> None:
             sys.stderr.buffer.flush()
 
 
-def run_agent(executor: int, credentials: dict[str, str]) -> list[None]:
-    """Runs one agent, as a Spark task.
+def run_agent(
+    executor: int, credentials: dict[str, str], folder: str = "", env: dict[str, str] | None = None
+) -> list[None]:
+    """Runs one agent, as a Spark task. Its program and the code are in the folder, or else among Spark's files.
 
     The credentials are secret, so they go through the agent's standard input and not its arguments.
     That pipe then stays open as a lifeline: when it closes, the agent stops.
@@ -62,17 +66,19 @@ def run_agent(executor: int, credentials: dict[str, str]) -> list[None]:
 
     context = TaskContext.get()
     assert context is not None
+    binary, bundle = (os.path.join(folder, name) if folder else SparkFiles.get(name) for name in (BINARY, BUNDLE))
     task = {
         "executor": executor,
         "incarnation": context.taskAttemptId(),
         "credentials": credentials,
         "devices": {name: resource.addresses for name, resource in context.resources().items()},
-        "bundle": SparkFiles.get(BUNDLE),
+        "bundle": bundle,
         "scratch": os.path.abspath(SparkFiles.getRootDirectory()),
     }
     # In its own session, the agent survives a signal to the container's process group, and can clean up.
     agent = subprocess.Popen(
-        [SparkFiles.get(BINARY), "agent"],
+        [binary, "agent"],
+        env=env,
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
@@ -98,7 +104,7 @@ def run_agent(executor: int, credentials: dict[str, str]) -> list[None]:
 class Application:
     """The Spark application. Every call into the JVM is here."""
 
-    def __init__(self, context: SparkContext, executors: int, deferred: bool, send_event: Callable[..., None]) -> None:
+    def __init__(self, context: SparkContext, executors: int, send_event: Callable[..., None], deferred: bool) -> None:
         # A deferred application starts without executors, and asks for them once it has work.
         self.deferred = deferred
         self.has_requested = False
@@ -160,15 +166,19 @@ class Application:
                 if not self.scala.isStopped():
                     self.send_event(job_failed=str(error))
 
-    def query(self, sql: str, target: str) -> None:
+    def sql_session(self) -> Any:
         from pyspark.sql import SparkSession
 
+        session = SparkSession.builder.getOrCreate()
+        # By default Spark replaces ${word}, even within quotes, and an unknown one with nothing.
+        session.conf.set(SUBSTITUTE, self.context.getConf().get(SUBSTITUTE, "false"))
+        return session
+
+    def query(self, sql: str, target: str) -> None:
         reason = ""
         try:
             self.end_deferral()
-            session = SparkSession.builder.getOrCreate()
-            # By default Spark replaces ${word}, even within quotes, and an unknown one with nothing.
-            session.conf.set(SUBSTITUTE, self.context.getConf().get(SUBSTITUTE, "false"))
+            session = self.sql_session()
             # Without an interrupt, a task that waits, as for a database, would keep its slot after a cancellation.
             self.context.setJobGroup(target, "the rows to train on", interruptOnCancel=True)
             session.sql(sql).write.parquet(target)
@@ -304,53 +314,32 @@ def each(scala_sequence: Any) -> Iterator[Any]:
         yield iterator.next()
 
 
-class Shim:
-    """Starts Spark and the driver, and passes messages between them."""
+class Driver:
+    """torchwick's driver, as a child of this process."""
 
-    def __init__(self, folder: str) -> None:
-        from pyspark import SparkConf, SparkContext
-
-        sys.path.append(folder)
-        import torchwick_files
-
-        plan_file = os.path.join(folder, PLAN)
-        with open(plan_file, encoding="utf-8") as file:
-            plan = json.load(file)
-        # A packaged hourly job may wait long for its data, and should hold no executors meanwhile. YARN needs
-        # a SparkContext soon, so the context starts without any.
-        deferred = "package" in plan and "hourly" in plan and plan["spark"]["master"] == "yarn"
-        SparkContext._ensure_initialized()
-        context = SparkContext(conf=SparkConf().set("spark.executor.instances", "0") if deferred else None)
-        self.application = Application(context, plan["executors"], deferred, self.send_event)
-        # Spark removes this folder when it stops, and YARN removes it if Spark is killed.
-        self.private = tempfile.mkdtemp(prefix="files-", dir=context._temp_dir)
-        torchwick_files.serve(self.files_socket(), context._gateway, self.application.scala.hadoopConfiguration())
-        binary = next(filter(os.path.exists, (os.path.join(folder, name) for name in (GATEWAY_BINARY, BINARY))))
-        if not os.access(binary, os.X_OK):
-            binary = shutil.copy(binary, self.private)
-            os.chmod(binary, 0o700)
-        self.driver = subprocess.Popen([binary, "driver", plan_file], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    def __init__(self, binary: str, plan_file: str, own_session: bool = False) -> None:
+        argv = [binary, "driver", plan_file]
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, start_new_session=own_session)
         self.sending = threading.Lock()
         # None means that the driver or Spark is gone.
         self.requests: queue.Queue[dict[str, Any] | None] = queue.Queue()
 
-    def files_socket(self) -> str:
-        return os.path.join(self.private, "socket")
-
     def send_event(self, **event: Any) -> None:
-        assert self.driver.stdin
+        assert self.process.stdin
         with self.sending, contextlib.suppress(OSError, ValueError):
-            self.driver.stdin.write(json.dumps(event).encode() + b"\n")
-            self.driver.stdin.flush()
+            self.process.stdin.write(json.dumps(event).encode() + b"\n")
+            self.process.stdin.flush()
 
     def listen(self) -> None:
-        assert self.driver.stdout
-        for line in self.driver.stdout:
-            self.requests.put(json.loads(line))
+        assert self.process.stdout
+        with self.process.stdout as lines:
+            for line in lines:
+                self.requests.put(json.loads(line))
         self.requests.put(None)
 
     def in_background(self, work: Callable[..., None], *args: Any) -> None:
-        """Runs work in a thread. The main thread must never wait for the JVM, so that it can watch the driver."""
+        """Runs work in a thread. The one that serves must never wait for the JVM, so that it can watch the driver."""
 
         def run() -> None:
             try:
@@ -363,9 +352,9 @@ class Shim:
 
         threading.Thread(target=run, daemon=True).start()
 
-    def run(self, silence_limit: float) -> NoReturn:
-        application = self.application
-        self.send_event(**application.hello(), files=self.files_socket(), args=sys.argv[2:])
+    def serve(self, application: Application, silence_limit: float, **hello: Any) -> dict[str, Any] | None:
+        """Returns the run's result, or None if the driver or Spark has ended or frozen without one."""
+        self.send_event(**application.hello(), **hello)
         self.in_background(self.listen)
         self.in_background(application.watch)
         with contextlib.suppress(queue.Empty):
@@ -381,27 +370,65 @@ class Shim:
                 elif "avoid" in request:
                     self.in_background(application.avoid, request["avoid"])
                 elif "result" in request:
-                    self.finish(**request["result"])
-        self.abandon()
+                    return dict(request["result"])
+        return None
 
-    def finish(self, code: int, message: str) -> NoReturn:
-        print(f"torchwick: {message}", file=sys.stderr, flush=True)
-        self.driver.wait()
-        # If this fails, YARN's next attempt finds the stored result and ends with it.
-        with contextlib.suppress(Exception):
-            self.application.declare_result(code, message)
-        with contextlib.suppress(Exception):
-            self.application.context.stop()
-        os._exit(code)
-
-    def abandon(self) -> NoReturn:
-        """Fails this attempt of the application, so that YARN's next attempt can continue the run."""
-        print("torchwick: the driver or Spark has ended or frozen without a result", file=sys.stderr, flush=True)
-        self.driver.terminate()
+    def stop(self) -> None:
+        self.process.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self.driver.wait(2)
-        self.driver.kill()
+            self.process.wait(2)
+        self.process.kill()
+
+    def close(self) -> None:
+        """Waits for the driver, which ends when its input does."""
+        assert self.process.stdin
+        with self.sending, contextlib.suppress(OSError):
+            self.process.stdin.close()
+        self.process.wait()
+
+
+def find_binary(folder: str, private: str) -> str:
+    binary = next(filter(os.path.exists, (os.path.join(folder, name) for name in (GATEWAY_BINARY, BINARY))))
+    if not os.access(binary, os.X_OK):
+        binary = shutil.copy(binary, private)
+        os.chmod(binary, 0o700)
+    return binary
+
+
+def main(folder: str, silence_limit: float) -> NoReturn:
+    from pyspark import SparkConf, SparkContext
+
+    sys.path.append(folder)
+    import torchwick_files
+
+    plan_file = os.path.join(folder, PLAN)
+    with open(plan_file, encoding="utf-8") as file:
+        plan = json.load(file)
+    # A packaged hourly job may wait long for its data, and should hold no executors meanwhile. YARN needs
+    # a SparkContext soon, so the context starts without any.
+    deferred = "package" in plan and "hourly" in plan and plan["spark"]["master"] == "yarn"
+    SparkContext._ensure_initialized()
+    context = SparkContext(conf=SparkConf().set("spark.executor.instances", "0") if deferred else None)
+    # Spark removes this folder when it stops, and YARN removes it if Spark is killed.
+    private = tempfile.mkdtemp(prefix="files-", dir=context._temp_dir)
+    files_socket = os.path.join(private, "socket")
+    torchwick_files.serve(files_socket, context._gateway, context._jsc.hadoopConfiguration())
+    driver = Driver(find_binary(folder, private), plan_file)
+    application = Application(context, plan["executors"], driver.send_event, deferred)
+    result = driver.serve(application, silence_limit, files=files_socket, args=sys.argv[2:])
+    if result is None:
+        # This fails the attempt of the application, so that YARN's next attempt can continue the run.
+        print("torchwick: the driver or Spark has ended or frozen without a result", file=sys.stderr, flush=True)
+        driver.stop()
         os._exit(EXIT_CLUSTER)
+    print(f"torchwick: {result['message']}", file=sys.stderr, flush=True)
+    driver.process.wait()
+    # If this fails, YARN's next attempt finds the stored result and ends with it.
+    with contextlib.suppress(Exception):
+        application.declare_result(**result)
+    with contextlib.suppress(Exception):
+        context.stop()
+    os._exit(result["code"])
 
 
 def hide_data_libraries() -> None:
@@ -412,4 +439,4 @@ def hide_data_libraries() -> None:
 
 if __name__ == "__main__":
     hide_data_libraries()
-    Shim(os.path.dirname(os.path.abspath(sys.argv[0]))).run(silence_limit=float(sys.argv[1]))
+    main(os.path.dirname(os.path.abspath(sys.argv[0])), silence_limit=float(sys.argv[1]))

@@ -177,8 +177,8 @@ class Files:
                 send(**reply)
 
 
-def serve(address: str, gateway: Any, configuration: Any) -> None:
-    """Serves in the background, and returns once the socket accepts connections."""
+def serve(address: str, gateway: Any, configuration: Any) -> Callable[[], None]:
+    """Serves in the background. Once the socket accepts connections, it returns the call that ends that."""
     files = Files(gateway, configuration)
     listener = socket.socket(socket.AF_UNIX)
     folder = os.open(os.path.dirname(address), os.O_RDONLY)
@@ -188,12 +188,19 @@ def serve(address: str, gateway: Any, configuration: Any) -> None:
     listener.listen(1024)
     # Threads are reused, since each has its own connection to the JVM.
     pool = concurrent.futures.ThreadPoolExecutor(max_workers=512)
+    is_stopped = threading.Event()
 
     def accept() -> None:
-        while True:
-            pool.submit(files.answer, listener.accept()[0])
+        with listener:
+            while not is_stopped.is_set():
+                # With the timeout, this notices a stop.
+                with contextlib.suppress(socket.timeout):
+                    pool.submit(files.answer, listener.accept()[0])
+        pool.shutdown(wait=False)
 
+    listener.settimeout(1)
     threading.Thread(target=accept, daemon=True).start()
+    return is_stopped.set
 
 
 def main() -> None:

@@ -42,6 +42,8 @@ type Bundle struct {
 type bundled struct {
 	name string
 	info fs.FileInfo
+	// path is set for a file that is not in the code folder.
+	path string
 }
 
 // NewBundle chooses the files to ship. It takes everything in the code folder and follows links, but leaves out a store
@@ -53,6 +55,9 @@ func NewBundle(plan *job.Plan) (*Bundle, error) {
 		b.store, _ = os.Stat(plan.Store.Root)
 	}
 	err := b.collect(plan)
+	if err == nil && plan.Code.Call != "" {
+		err = b.addFrom(plan.Code.Call, job.CallFile)
+	}
 	b.remove(plan.Code.Without)
 	tooMany := errors.Is(err, errTooMany)
 	if tooMany || b.Bytes > MaxBundleBytes {
@@ -97,6 +102,17 @@ func (b *Bundle) collect(plan *job.Plan) error {
 	return nil
 }
 
+func (b *Bundle) addFrom(path, name string) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	b.remove(filepath.Join(b.dir, name))
+	b.add(name, info)
+	b.files[len(b.files)-1].path = path
+	return nil
+}
+
 // remove takes a file out of the bundle, under whichever names links have given it.
 func (b *Bundle) remove(path string) {
 	unwanted, err := os.Stat(path)
@@ -133,7 +149,7 @@ func (b *Bundle) Files() int { return len(b.files) }
 var errTooMany = errors.New("too many files")
 
 func (b *Bundle) add(name string, info fs.FileInfo) {
-	b.files = append(b.files, bundled{name, info})
+	b.files = append(b.files, bundled{name: name, info: info})
 	if !info.IsDir() {
 		b.Bytes += info.Size()
 	}
@@ -240,7 +256,7 @@ func (b *Bundle) pack(archive *tar.Writer, file bundled) error {
 	if file.info.Mode()&0o100 != 0 {
 		header.Mode = 0o755
 	}
-	content, err := os.Open(filepath.Join(b.dir, file.name))
+	content, err := os.Open(cmp.Or(file.path, filepath.Join(b.dir, file.name)))
 	if err != nil {
 		return unreadableCode(err)
 	}

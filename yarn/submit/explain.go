@@ -98,6 +98,9 @@ func (m *monitor) explainSilence(status api.Status, storeErr error, app yarn.App
 }
 
 func (m *monitor) whereToLook(app yarn.AppState) string {
+	if m.submission.Plan.Spark.InSession {
+		return "Spark's output is in the session's own log."
+	}
 	if app.ID != "" && m.submission.Plan.Spark.IsClusterMode() {
 		return fmt.Sprintf("Spark's output is in %s, and the driver's in `yarn logs -applicationId %s`.",
 			m.sparkLogPath, app.ID)

@@ -40,7 +40,7 @@ func Kill(
 		return status, err
 	}
 	status, err = runview.Conclude(ctx, run, nil, api.Killed, nil)
-	if err != nil || status.Master != "yarn" || status.ApplicationID == "" {
+	if err != nil || status.Master != "yarn" || status.ApplicationID == "" || status.InSession {
 		return status, err
 	}
 	err = cluster.Kill(ctx, status.ApplicationID)

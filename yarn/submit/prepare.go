@@ -38,6 +38,8 @@ type Submission struct {
 	Verbose bool
 	// Stage is set by Prepare, and removed by Run.
 	Stage *stage.Stage
+	// Session is the user's PySpark program that has asked for the run, or nil.
+	Session *yarn.Session
 
 	// submitted is when the run was recorded in the store.
 	submitted time.Time
@@ -66,7 +68,7 @@ func (s *Submission) sayf(format string, args ...any) {
 // Prepare checks the gateway and the store, stages the files and records the run. It starts nothing.
 func (s *Submission) Prepare(ctx context.Context) error {
 	bundle, err := stage.NewBundle(s.Plan)
-	err = errors.Join(err, s.Spark.Check(ctx, s.Plan, s.sayf), s.checkInputs(ctx))
+	err = errors.Join(err, s.checkSpark(ctx), s.checkInputs(ctx))
 	if err == nil {
 		err = s.checkOutputs(ctx)
 	}

@@ -39,23 +39,32 @@ func (s *Submission) Run(ctx context.Context, control Control) api.Status {
 	cannotStart := func(err error) api.Status {
 		return m.end(ctx, api.Failed, api.AsFailure(fmt.Errorf("cannot start spark-submit: %w", err), api.FailSpark))
 	}
+	var err error
+	m.controlToken, err = s.record().Token(ctx, runstore.Control)
+	if err != nil {
+		return cannotStart(err)
+	}
+	failure := s.writeFrames(control.Interrupt)
+	if failure == nil {
+		err = s.ship(control.Interrupt)
+	}
+	switch {
+	case control.Interrupt.Err() != nil:
+		return m.end(ctx, api.Killed, nil)
+	case failure != nil:
+		return m.end(ctx, api.Failed, failure)
+	case err != nil:
+		return cannotStart(err)
+	case s.Plan.Spark.InSession:
+		m.application = s.Session.Attach(s.Plan, s.Stage)
+		return m.follow(ctx)
+	}
 	sparkLog, err := createSparkLog(s.Plan.Run)
 	if err != nil {
 		return cannotStart(err)
 	}
 	defer sparkLog.Close()
 	m.sparkLogPath = sparkLog.Name()
-	m.controlToken, err = s.record().Token(ctx, runstore.Control)
-	if err != nil {
-		return cannotStart(err)
-	}
-	err = s.ship(control.Interrupt)
-	if control.Interrupt.Err() != nil {
-		return m.end(ctx, api.Killed, nil)
-	}
-	if err != nil {
-		return cannotStart(err)
-	}
 	output := bestEffortWriter{sparkLog}
 	if s.Verbose {
 		output = append(output, s.Stderr)

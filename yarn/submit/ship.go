@@ -26,7 +26,7 @@ func (s *Submission) ship(ctx context.Context) error {
 		s.sayf("the nodes get %s, for %s", path, machine)
 	}
 	if s.Plan.Spark.Cache != nil {
-		stopRenewing := s.keepAliveWhileUploading(ctx)
+		stopRenewing := s.keepAliveWhile(ctx, "uploading")
 		err := s.useCache(ctx)
 		stopRenewing()
 		switch {
@@ -45,13 +45,13 @@ func (s *Submission) ship(ctx context.Context) error {
 	return errors.Join(s.Stage.PackEnvironment(s.Plan), s.Stage.WritePlan(s.Plan))
 }
 
-// keepAliveWhileUploading renews the run's status, which would expire during a long upload, until stop is called.
-func (s *Submission) keepAliveWhileUploading(ctx context.Context) (stop func()) {
+// keepAliveWhile renews the run's status, which would expire during a long wait, until stop is called.
+func (s *Submission) keepAliveWhile(ctx context.Context, waiting string) (stop func()) {
 	renewing, cancel := context.WithCancel(ctx)
 	var renewer sync.WaitGroup
 	renewer.Go(func() {
 		for wait.Sleep(renewing, job.StatusInterval) {
-			s.keepAlive(ctx, "", "uploading")
+			s.keepAlive(ctx, "", waiting)
 		}
 	})
 	return func() {

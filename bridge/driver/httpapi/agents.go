@@ -22,6 +22,7 @@ type agentHandlers struct {
 	inputs      Inputs
 	checkpoints Checkpoints
 	tokens      protocol.TokenSource
+	returned    ReturnedKeeper
 }
 
 func (h agentHandlers) getConfig(w http.ResponseWriter, _ *http.Request) error {
@@ -194,4 +195,15 @@ func (h agentHandlers) getToken(w http.ResponseWriter, r *http.Request) error {
 	}
 	writeJSON(w, token)
 	return nil
+}
+
+func (h agentHandlers) putReturned(_ http.ResponseWriter, r *http.Request) error {
+	id, idErr := queryAgent(r)
+	attempt, attemptErr := queryNumber(r, "attempt")
+	value, readErr := io.ReadAll(r.Body)
+	err := errors.Join(idErr, attemptErr, readErr)
+	if err != nil {
+		return err
+	}
+	return h.returned(r.Context(), id.Executor, int(attempt), value)
 }

@@ -35,7 +35,12 @@ type Backend struct {
 	Checkpoints Checkpoints
 	// Tokens gives the agents delegation tokens for HDFS.
 	Tokens protocol.TokenSource
+	// KeepReturned stores what rank 0's function has returned in an attempt.
+	KeepReturned ReturnedKeeper
 }
+
+// ReturnedKeeper is the type of Backend.KeepReturned.
+type ReturnedKeeper func(ctx context.Context, executor, attempt int, value []byte) error
 
 // Coordinator is the running coordinator of package gang.
 type Coordinator interface {
@@ -97,6 +102,7 @@ func NewHandler(backend Backend, tokens Tokens) http.Handler {
 		inputs:      backend.Inputs,
 		checkpoints: backend.Checkpoints,
 		tokens:      backend.Tokens,
+		returned:    backend.KeepReturned,
 	}
 	router := mux.NewRouter()
 	route := func(method, path string, handler handlerFunc, allowed ...string) {
@@ -123,6 +129,7 @@ func NewHandler(backend Backend, tokens Tokens) http.Handler {
 	route(http.MethodGet, protocol.PathInputs, agents.getInputs, tokens.Agent)
 	route(http.MethodGet, protocol.PathSource, agents.getSource, tokens.Agent)
 	route(http.MethodGet, protocol.PathToken, agents.getToken, tokens.Agent)
+	route(http.MethodPut, protocol.PathReturned, agents.putReturned, tokens.Agent)
 
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")

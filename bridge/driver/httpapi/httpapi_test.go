@@ -94,6 +94,7 @@ func (d *fakeDriver) handler() http.Handler {
 	backend.Tokens = func(context.Context, string) (protocol.DelegationToken, error) {
 		return protocol.DelegationToken{}, nil
 	}
+	backend.KeepReturned = func(context.Context, int, int, []byte) error { return nil }
 	return NewHandler(backend, Tokens{Read: "read", Control: "control", Agent: "agent"})
 }
 
@@ -122,6 +123,7 @@ func TestEachRouteAdmitsOnlyItsTokens(t *testing.T) {
 		{"GET", protocol.PathInputs, "agent"},
 		{"GET", protocol.PathSource, "agent"},
 		{"GET", protocol.PathToken, "agent"},
+		{"PUT", protocol.PathReturned, "agent"},
 	} {
 		code := func(token string) int {
 			return newFakeDriver().send(token, route.method, route.path, strings.NewReader("{}\n")).Code

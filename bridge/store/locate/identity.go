@@ -14,6 +14,8 @@ type Identity struct {
 	Settings map[string]string
 	// Later is true if somebody else will log in, at another time.
 	Later bool
+	// Known is the user's name, where a running Spark application has logged in already.
+	Known string
 }
 
 // User is the name by which Hadoop knows this identity.
@@ -28,6 +30,9 @@ func (i Identity) User() (string, error) {
 
 // names returns the user, and the first component of its principal if auth_to_local makes another name of that.
 func (i Identity) names(conf *hadoop.Configuration) (user, alias string, err error) {
+	if i.Known != "" {
+		return i.Known, "", nil
+	}
 	if !usesKerberos(conf) {
 		return cmp.Or(i.ProxyUser, os.Getenv("HADOOP_USER_NAME"), LocalUser()), "", nil
 	}
