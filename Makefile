@@ -26,7 +26,9 @@ install: build
 	install -d "$(DESTDIR)$(PREFIX)/bin"
 	install -m 755 bin/torchwick scripts/spark_submit_hourly_ddp.sh "$(DESTDIR)$(PREFIX)/bin"
 
-# An archive for each platform, the SDK's wheel, and their checksums.
+WHEEL := .tools/runtime/bin/python -m pip wheel --quiet --no-deps --no-build-isolation --no-index --wheel-dir dist .
+
+# An archive and a wheel for each platform, a wheel of the SDK alone, and their checksums.
 dist: runtime
 	rm -rf dist build
 	for platform in $(PLATFORMS); do \
@@ -35,9 +37,10 @@ dist: runtime
 		cp scripts/spark_submit_hourly_ddp.sh dist/$$name; \
 		tar -c --exclude .torchwick --exclude __pycache__ README.md docs examples | tar -x -C dist/$$name; \
 		tar -c -z --numeric-owner -f dist/$$name.tar.gz -C dist $$name; \
-		rm -r dist/$$name; \
+		TORCHWICK_BINARY=dist/$$name/torchwick TORCHWICK_PLATFORM=$$platform $(WHEEL); \
+		rm -r dist/$$name build; \
 	done
-	.tools/runtime/bin/python -m pip wheel --quiet --no-deps --no-build-isolation --no-index --wheel-dir dist .
+	TORCHWICK_BINARY=none $(WHEEL)
 	cd dist && $$(command -v sha256sum || echo shasum -a 256) torchwick-* >SHA256SUMS
 
 runtime:

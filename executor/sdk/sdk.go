@@ -5,5 +5,5 @@ import "embed"
 
 // Files holds the package's folder.
 //
-//go:embed torchwick/*.py torchwick/py.typed
+//go:embed torchwick/*.py torchwick/spark/*.py torchwick/py.typed
 var Files embed.FS

@@ -126,6 +126,13 @@ class SessionApplication(Application):
             self.files.destroy()
 
 
+def send(connection: Any, message: dict[str, Any]) -> None:
+    # If the command has ended, reading from it shows that.
+    with contextlib.suppress(OSError, ValueError):
+        connection.write(json.dumps(message).encode() + b"\n")
+        connection.flush()
+
+
 def first_line(error: BaseException) -> str:
     """Py4J's own first line only says that there was an error."""
     return str(error).split("\n: ", 1)[-1].strip().split("\n")[0]
@@ -160,10 +167,11 @@ class Session:
         variables = {name: java.System.getenv(name) for name in HADOOP_VARIABLES}
         return running, {name: value for name, value in variables.items() if value}
 
-    def converse(self, connection: Any) -> Any:
+    def converse(self, connection: Any, hello: dict[str, Any]) -> Any:
         """Returns the command's answer, or None if it has ended without one."""
         workers = []
         try:
+            send(connection, hello)
             for line in connection:
                 request = json.loads(line)
                 if "answer" in request:
@@ -190,9 +198,7 @@ class Session:
         except Exception as error:
             self.error = error
             reply["error"] = first_line(error) or type(error).__name__
-        with contextlib.suppress(OSError, ValueError):
-            connection.write(json.dumps(reply).encode() + b"\n")
-            connection.flush()
+        send(connection, reply)
 
     def write(self, frame: Any, target: str) -> None:
         """The job group and the tag belong to this thread, so the user's other jobs are not touched."""
