@@ -55,7 +55,9 @@ class SessionApplication(Application):
         super().__init__(spark.sparkContext, plan["executors"], send_event, deferred=False)
         self.spark = spark
         self.description = f"torchwick {plan['name']} {plan['run']}"
-        self.groups = [f"torchwick-{plan['run']}"]
+        self.group = f"torchwick-{plan['run']}"
+        # The job groups of the queries that are under way.
+        self.queries: set[str] = set()
         self.profile = self.task_profile(task_cpus, plan["work"])
         self.files = self.context.broadcast({name: Path(stage, name).read_bytes() for name in (BINARY, BUNDLE)})
         self.is_over = threading.Event()
@@ -86,8 +88,9 @@ class SessionApplication(Application):
         return self.spark
 
     def query(self, sql: str, target: str) -> None:
-        self.groups.append(target)
+        self.queries.add(target)
         super().query(sql, target)
+        self.queries.remove(target)
 
     def launch(self, credentials: dict[str, str]) -> None:
         for executor in range(self.executors):
@@ -99,7 +102,7 @@ class SessionApplication(Application):
         files = self.files
         while self.is_alive():
             try:
-                self.context.setJobGroup(self.groups[0], f"{self.description}, executor {executor}")
+                self.context.setJobGroup(self.group, f"{self.description}, executor {executor}")
                 task = self.context.parallelize([executor], 1)
                 task = task.flatMap(lambda number: run_shipped_agent(number, credentials, files))
                 (task.withResources(self.profile) if self.profile else task).collect()
@@ -119,10 +122,14 @@ class SessionApplication(Application):
             thread.join(max(0, deadline - time.monotonic()))
         # The session may have been stopped.
         with contextlib.suppress(Exception):
-            for group in self.groups:
+            for group in [*self.queries]:
                 self.context.cancelJobGroup(group)
+            deadline = time.monotonic() + AGENT_EXIT_SECONDS
             for thread in self.agents:
-                thread.join(AGENT_EXIT_SECONDS)
+                # A thread may submit its job just after a cancellation.
+                while thread.is_alive() and time.monotonic() < deadline:
+                    self.context.cancelJobGroup(self.group)
+                    thread.join(POLL_SECONDS)
             self.files.destroy()
 
 

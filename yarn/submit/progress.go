@@ -51,6 +51,8 @@ func (p *progress) show(status api.Status, err error, app yarn.AppState) {
 		return
 	case err != nil:
 		situation = "neither the driver nor the store answers: " + err.Error()
+	case status.Driver == nil && status.InSession:
+		situation = ""
 	case status.Driver == nil:
 		situation = queueing(app)
 	case status.State == api.Lost:
