@@ -72,7 +72,7 @@ test: test-tools
 # With the tests named TestLong, which are too slow for every change. A workflow runs this every night.
 test-all: export E2E_RACE_EVERYWHERE := 1
 test-all: test-tools
-	scripts/setup iceberg mlflow airflow airflow2 oldest-spark newest-spark
+	scripts/setup iceberg mlflow airflow airflow2 oldest-spark newest-spark notebook
 	$(FULL_TEST) -timeout 120m ./...
 
 # Each end-to-end test's own time, slowest first. The times that `go test` prints include the wait for a lane.

@@ -19,17 +19,22 @@ import (
 	"torchwick/bridge/format"
 )
 
-// installSDK installs it with pip, from a copy of its sources, where the sandbox's Python finds it.
-func (s *sandbox) installSDK() {
+// installPackage installs the Python package with pip, from a copy of its sources, and returns the folder. binary is
+// the command that goes with it, or "none".
+func (s *sandbox) installPackage(binary string) string {
 	clone := filepath.Join(s.top, "clone")
 	site := filepath.Join(s.top, "site")
 	sources := os.DirFS(filepath.Join(root, "executor", "sdk"))
 	s.NoError(os.CopyFS(filepath.Join(clone, "executor", "sdk"), sources))
-	s.exec("cp", filepath.Join(root, "pyproject.toml"), clone).exits(0)
-	s.exec("python", "-m", "pip", "install", "--no-index", "--no-build-isolation", "--target", site, clone).exits(0)
+	s.exec("cp", filepath.Join(root, "pyproject.toml"), filepath.Join(root, "setup.py"), clone).exits(0)
+	const install = "python -m pip install --no-index --no-build-isolation --target"
+	s.exec(words([]string{"env", "TORCHWICK_BINARY=" + binary}, install, []string{site, clone})...).exits(0)
 	s.FileExists(filepath.Join(site, "torchwick", "py.typed"))
-	s.setenv("PYTHONPATH=" + site)
+	return site
 }
+
+// installSDK installs it where the sandbox's Python finds it.
+func (s *sandbox) installSDK() { s.setenv("PYTHONPATH=" + s.installPackage("none")) }
 
 func TestTheSDKInstallsAndWorksWithNoAgent(t *testing.T) {
 	s := parallelSandbox(t)

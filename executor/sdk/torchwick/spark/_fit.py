@@ -98,7 +98,9 @@ def find_frames(df: Any, datasets: Mapping[str, Any], keys: dict[str, Any]) -> t
         frames = {"": df, **frames}
     for name, frame in frames.items():
         if not hasattr(type(frame), "writeStream"):
-            raise UsageError(f"{f'datasets[{name!r}]' if name else 'df'} is a {type(frame).__name__}, and no Spark DataFrame")
+            raise UsageError(
+                f"{f'datasets[{name!r}]' if name else 'df'} is a {type(frame).__name__}, and no Spark DataFrame"
+            )
         if frame.isStreaming:
             raise UsageError("a streaming DataFrame has no end: call fit in foreachBatch")
     return frames, {**keys, "datasets": described}
