@@ -21,7 +21,9 @@ const closedWebPort = "--conf spark.hadoop.yarn.resourcemanager.webapp.address=1
 // silenceSpark has the site's spark-env.sh keep spark-submit from printing anything about its application. What
 // torchwick then knows of it can only have come from the ResourceManager.
 func (s *sandbox) silenceSpark() {
-	s.write("../conf/quiet.properties", "rootLogger.level = off\n")
+	// Spark would replace a configuration that has no appender with its own.
+	shims := s.read(filepath.Join(root, "yarn", "shim", "log4j2.properties"))
+	s.write("../conf/quiet.properties", strings.Replace(shims, "rootLogger.level = info", "rootLogger.level = off", 1))
 	quiet := filepath.Join(s.top, "conf", "quiet.properties")
 	s.write("../conf/spark-env.sh", `SPARK_SUBMIT_OPTS="$SPARK_SUBMIT_OPTS -Dlog4j2.configurationFile=`+quiet+`"`)
 }

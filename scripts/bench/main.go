@@ -27,6 +27,8 @@ var benchmarks = map[string]func(*bench){
 	"large-tensor":      largeTensor,
 	"elastic":           elastic,
 	"kerberos":          kerberos,
+	"fit":               fit,
+	"predict":           predict,
 	"follow":            follow,
 	"batches":           batches,
 	"environment":       environment,

@@ -3,9 +3,11 @@
 import contextlib
 import datetime
 import decimal
+import functools
 import io
 import itertools
 import json
+import operator
 import os
 import random
 import tempfile
@@ -103,7 +105,7 @@ class Batches(unittest.TestCase):
         torchwick.save({})
         self.assertEqual(1, len(set(map(len, ranks))))
         self.assertTrue(all(0 < len(batch) <= options.get("batch_size", 99) for rank in ranks for batch in rank))
-        return [sum(step, []) for step in zip(*ranks)]
+        return [functools.reduce(operator.iadd, step, []) for step in zip(*ranks)]
 
     def test_every_row_once_through_any_sizes_of_world_and_batch(self):
         self.addCleanup(setattr, _blocks, "BLOCK_ROWS", _blocks.BLOCK_ROWS)
@@ -125,7 +127,7 @@ class Batches(unittest.TestCase):
             if "make no equal batches" in self.said.getvalue():
                 continue
             resized += 1
-            ids, rows = sum(steps, []), sum(sizes)
+            ids, rows = functools.reduce(operator.iadd, steps, []), sum(sizes)
             self.assertEqual([list(range(rows))] * 2, [sorted(ids[:rows]), sorted(ids[rows:])], seed)
             # Only an epoch's last two steps may be short: the last needs a row for each rank.
             short = [step for step in steps if together and len(step) != together]
@@ -175,7 +177,7 @@ class Batches(unittest.TestCase):
             self.restart(int(rank), 2)
             torchwick.load()
             rest += [self.ids(torchwick.batches(3)), self.ids(torchwick.batches(3))][1]
-        self.assertEqual(list(range(30, 40)), sum(rest, []))
+        self.assertEqual(list(range(30, 40)), functools.reduce(operator.iadd, rest, []))
 
     def train(self, source, stop=None):
         """Returns the ids that the model has, and saves it after each batch."""

@@ -19,6 +19,9 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 sys.path.insert(0, sys.argv[1])
+import functools
+import operator
+
 import session_model
 
 import torchwick
@@ -50,7 +53,7 @@ def train(lr, dies=False):
         optimizer.step()
         everyone = [None] * torch.distributed.get_world_size()
         torch.distributed.all_gather_object(everyone, batch["s"])
-        state = {"model": model.state_dict(), "seen": state["seen"] + sum(everyone, [])}
+        state = {"model": model.state_dict(), "seen": state["seen"] + functools.reduce(operator.iadd, everyone, [])}
         torchwick.save(state)
         if dies and step == 4 and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0" and os.environ["RANK"] == "0":
             # The rank's parent is the preloader, and that one's is the agent.
