@@ -103,8 +103,8 @@ class SessionApplication(Application):
         while self.is_alive():
             try:
                 self.context.setJobGroup(self.group, f"{self.description}, executor {executor}")
-                task = self.context.parallelize([executor], 1)
-                task = task.flatMap(lambda number: run_shipped_agent(number, credentials, files))
+                numbers = self.context.parallelize([executor], 1)
+                task = numbers.flatMap(lambda number: run_shipped_agent(number, credentials, files))
                 (task.withResources(self.profile) if self.profile else task).collect()
                 return
             except Exception as error:

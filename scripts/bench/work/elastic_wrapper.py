@@ -6,10 +6,10 @@ The rendezvous is on the driver, so that any executor may go. Its waits are far 
 import subprocess
 import sys
 
+import torch.distributed
 from pyspark import SparkContext
-from torch.distributed import TCPStore
 
-rendezvous = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+rendezvous = torch._C._distributed_c10d.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
 options = [
     "--nnodes=2:4",
     "--max-restarts=1000",
@@ -19,4 +19,4 @@ options = [
     "--rdzv-conf=is_host=0,last_call_timeout=1,keep_alive_interval=1",
 ]
 command = [sys.executable, "-m", "torch.distributed.run", *options, *sys.argv[1:]]
-SparkContext().parallelize(range(4), 4).foreach(lambda _: subprocess.run(command, check=True))
+SparkContext().parallelize(range(4), 4).map(lambda _: subprocess.check_call(command)).collect()
