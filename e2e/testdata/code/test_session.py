@@ -31,6 +31,9 @@ STORE, TOP = sys.argv[2], Path(os.environ["E2E_SANDBOX"])
 SMALL = {"store": STORE, "resources": {"memory": "512m"}}
 WITHOUT_TORCH = {**SMALL, "python": {"preload": False}}
 spark = SparkSession.builder.getOrCreate()
+spark.sparkContext.setLogLevel("WARN")
+# Spark completes its own settings at the first query.
+spark.sql("SET").collect()
 
 
 def clicks(rows=600):
