@@ -16,7 +16,8 @@ func TestLongAnArchiveTrainsItsExample(t *testing.T) {
 		"make", "-C", root, "dist", "install", "PLATFORMS="+platform, "PREFIX="+s.top).exits(0)
 	const unpack = `(cd "$0"; sha256sum -c SHA256SUMS); tar -x --strip-components 1 -f "$0"/*.tar.gz
 python -m venv ../venv; ../venv/bin/pip install --no-index --find-links "$0" torchwick
-../venv/bin/python -c 'import torchwick.spark._command as c; print("found", c.find_binary())'; ../venv/bin/torchwick version`
+../venv/bin/python -c 'import torchwick.spark._command as c; print("found", c.find_binary())'
+../venv/bin/torchwick version`
 	s.exec("sh", "-ec", unpack, filepath.Join(root, "dist")).
 		exits(0).says("none-any.whl: OK", platform+".tar.gz: OK", "found "+s.top)
 	s.binary = "./torchwick"

@@ -123,7 +123,7 @@ func (s *sandbox) servesAgainAfterKinit(secure cluster) {
 	defer func() { s.signal(c.process.Process.Pid, syscall.SIGTERM) }()
 	says := func(text string) func() bool {
 		return func() bool {
-			_, page := s.get(address)
+			_, page := s.get(address + "api/jobs")
 			return strings.Contains(page, text)
 		}
 	}

@@ -144,7 +144,7 @@ func TestADirectorysUserHasAName(t *testing.T) {
 	s.write("../bin/getent", "#!/bin/sh\necho \"ada:*:$2:$2::/home/ada:/bin/sh\"\n")
 	s.setenv("PATH=" + filepath.Join(s.top, "bin") + ":" + os.Getenv("PATH"))
 	var dryRun struct{ Plan job.Plan }
-	s.exec(words(asStranger, []string{s.binary}, "submit --dry-run --json --store hdfs://127.0.0.1:1/m --no-python true")...).
-		exits(0).decode(&dryRun)
+	const submit = "submit --dry-run --json --store hdfs://127.0.0.1:1/m --no-python true"
+	s.exec(words(asStranger, []string{s.binary}, submit)...).exits(0).decode(&dryRun)
 	s.Equal("ada", dryRun.Plan.Store.User)
 }

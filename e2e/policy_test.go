@@ -162,7 +162,7 @@ for length in (%d - 1, %[1]d):
     while not os.path.exists(os.environ["E2E_SANDBOX"] + "/gate"):
         time.sleep(0.02)
 `, size)).await("committed checkpoint").openAndSucceed()
-	blocks, _ := filepath.Glob(sharedCluster(t).path("datanode*", "current", "*", "current", "finalized", "*", "*", "*"))
+	blocks, _ := filepath.Glob(sharedCluster(t).path("datanode*/current/*/current/finalized/*/*/*"))
 	removed := 0
 	for _, block := range blocks {
 		info, err := os.Stat(block)

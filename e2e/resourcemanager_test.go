@@ -39,7 +39,8 @@ func TestLongYARNsMemoryKillOfTheDriverNamesTheSetting(t *testing.T) {
 		}
 		c := s.submitWaiter(s.onYARN("cluster"), tooLittle, []string{"--conf", fullHeap}, way).exits(3)
 		failure := s.status().Failure
-		s.Regexp(`^YARN killed the driver.* for exceeding its memory \(.* of 512 MB physical memory\)$`, failure.Message)
+		const killed = `^YARN killed the driver.* for exceeding its memory \(.* of 512 MB physical memory\)$`
+		s.Regexp(killed, failure.Message)
 		s.Contains(failure.Remedy, "--conf spark.driver.memoryOverhead=2g")
 		s.Contains(c.lastScreen(), failure.Message)
 	}

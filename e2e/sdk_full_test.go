@@ -19,6 +19,8 @@ import (
 	"torchwick/bridge/format"
 )
 
+const pipInstallInto = "python -m pip install --no-index --no-build-isolation --target"
+
 // installPackage installs the Python package with pip, from a copy of its sources, and returns the folder. binary is
 // the command that goes with it, or "none".
 func (s *sandbox) installPackage(binary string) string {
@@ -27,8 +29,7 @@ func (s *sandbox) installPackage(binary string) string {
 	sources := os.DirFS(filepath.Join(root, "executor", "sdk"))
 	s.NoError(os.CopyFS(filepath.Join(clone, "executor", "sdk"), sources))
 	s.exec("cp", filepath.Join(root, "pyproject.toml"), filepath.Join(root, "setup.py"), clone).exits(0)
-	const install = "python -m pip install --no-index --no-build-isolation --target"
-	s.exec(words([]string{"env", "TORCHWICK_BINARY=" + binary}, install, []string{site, clone})...).exits(0)
+	s.exec(words("env TORCHWICK_BINARY="+binary, pipInstallInto, site, clone)...).exits(0)
 	s.FileExists(filepath.Join(site, "torchwick", "py.typed"))
 	return site
 }

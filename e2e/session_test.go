@@ -16,7 +16,8 @@ import (
 // inSession runs tests of test_session.py, by parts of their names, in one application with these options.
 func (s *sandbox) inSession(options any, tests ...string) *command {
 	site := s.installPackage(shippedBinary())
-	return s.execWithin(4*waitLimit, words("spark-submit", options, "test_session.py", []string{site, s.store}, tests)...)
+	argv := words("spark-submit", options, "test_session.py", []string{site, s.store}, tests)
+	return s.execWithin(4*waitLimit, argv...)
 }
 
 const localSession = "--master local[2] --conf spark.ui.enabled=false"
@@ -118,8 +119,8 @@ func TestLongPipBuildsTheCommandFromAGitURL(t *testing.T) {
 	const commit = `git -C "$0" ls-files -z | tar -c -C "$0" --null -T - | tar -x --one-top-level="$1"
 cd "$1"; git init -q; git add .; git -c user.name=test -c user.email=test@localhost commit -qm all`
 	s.exec("sh", "-ec", commit, root, clone).exits(0)
-	s.exec("env", "XDG_CACHE_HOME="+os.Getenv("XDG_CACHE_HOME"),
-		"python", "-m", "pip", "install", "--no-index", "--no-build-isolation", "--target", site, "git+file://"+clone).exits(0)
+	s.exec(words("env XDG_CACHE_HOME="+os.Getenv("XDG_CACHE_HOME"), pipInstallInto, site, "git+file://"+clone)...).
+		exits(0)
 	s.FileExists(filepath.Join(site, "torchwick", "spark", "ml.py"))
 	s.Regexp(`^torchwick \d+\.\d+\.\d+`, s.exec(filepath.Join(site, "bin", "torchwick"), "version").exits(0).stdout())
 }

@@ -96,10 +96,10 @@ func appendConf(argv []string, conf map[string]string) []string {
 // environment returns the variables that spark-submit runs with.
 func environment(plan *job.Plan, staged *stage.Stage, isIdle bool) []string {
 	env := slices.DeleteFunc(os.Environ(), startsNotebook)
-	logging := staged.Path(stage.LoggingFile)
 	options := os.Getenv("SPARK_SUBMIT_OPTS")
+	options += " -Dlog4j2.configurationFile=" + staged.Path(stage.LoggingFile)
 	// Before 3.3, Spark has Log4j 1.
-	options += " -Dlog4j2.configurationFile=" + logging + " -Dlog4j.configuration=file:" + logging
+	options += " -Dlog4j.configuration=file:" + staged.Path(stage.OldLoggingFile)
 	if isIdle {
 		options = quickJVM + " " + options
 	}

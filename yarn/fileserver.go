@@ -101,7 +101,7 @@ func (f *FileServer) start(server *filesJVM) error {
 	// The server ends when this named pipe closes, so it cannot outlive this process.
 	lifelinePath := staged.Path("lifeline")
 	err = errors.Join(
-		staged.CopyFrom(shimFiles, stage.FileServerFile, stage.LoggingFile),
+		staged.CopyFrom(shimFiles, stage.FileServerFile, stage.LoggingFile, stage.OldLoggingFile),
 		syscall.Mkfifo(lifelinePath, 0o600),
 	)
 	if err != nil {

@@ -23,7 +23,7 @@ var (
 	applicationLine = regexp.MustCompile(
 		`(?:Submitting application|Application report for) (application_\d+_\d+)(?: \(state: (\w+)\))?`)
 	retryLine    = regexp.MustCompile(`Retrying connect to server: (\S+?)\.? Already|Failed to connect to master (\S+)`)
-	failoverLine = regexp.MustCompile(`while invoking ApplicationClientProtocol\S+ over \S+ after \d+ failover attempts`)
+	failoverLine = regexp.MustCompile(`invoking ApplicationClientProtocol\S+ over \S+ after \d+ failover attempts`)
 	errorLine    = regexp.MustCompile(`^(?:Exception in thread "main" |Error: |torchwick: |: )(.+)|` +
 		`^([\w.]*(?:Error|Exception): .+)|` +
 		`(Application has been killed\. Reason: .+)|` +

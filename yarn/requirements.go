@@ -85,7 +85,8 @@ func (spark Installation) findMissingSpark(plan *job.Plan) []Missing {
 		missing.Remedy = NameSparkHome
 		missing.Unsure = true
 	case version.Before(OldestSpark):
-		missing.What = fmt.Sprintf("%s is Spark %s, and torchwick is for %s or later", spark.Submit, version, OldestSpark)
+		missing.What = fmt.Sprintf("%s is Spark %s, and torchwick is for %s or later",
+			spark.Submit, version, OldestSpark)
 		missing.Remedy = "name a newer one's program, such as spark3-submit, with spark.submit (--spark-submit)"
 		missing.Unsure = !version.Before("3.0")
 	default:

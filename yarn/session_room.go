@@ -131,7 +131,7 @@ func (r *RunningSpark) checkMemory(plan *job.Plan) error {
 	if overhead >= needed {
 		return nil
 	}
-	return api.Usagef("the ranks run outside the JVM and may need %d MiB on one executor, where the session has %d MiB: "+
+	return api.Usagef("the ranks may need %d MiB beside an executor's JVM, where the session has %d MiB: "+
 		"start it with %s=%[1]dm, or lower resources.memory from %[4]d MiB"+orOwnApplication,
 		needed, overhead, key, plan.Resources.MemoryMiB)
 }

@@ -215,7 +215,7 @@ func (spark Installation) allowAttempts(plan *job.Plan, conf map[string]string) 
 	if spark.setting(plan, "spark.yarn.maxAppAttempts") != "" {
 		return
 	}
-	// Only Spark reads this copy of the cap. It would give up in an attempt with a higher number, whatever the interval.
+	// Only Spark reads this copy of the cap. It would give up in a later attempt, whatever the interval.
 	conf["spark.hadoop.yarn.resourcemanager.am.max-attempts"] = strconv.Itoa(noLimit)
 	interval := "15s"
 	if plan.Package != nil {

@@ -12,7 +12,7 @@ import (
 // These files are embedded here, and not in package shim, because that package is part of the driver, which the
 // gateway's code must not import.
 //
-//go:embed shim/shim.py shim/torchwick_files.py shim/torchwick_session.py shim/log4j2.properties
+//go:embed shim/shim.py shim/torchwick_files.py shim/torchwick_session.py shim/*.properties
 var embedded embed.FS
 
 // shimFiles holds what runs inside Spark: the Python programs and their logging configuration.

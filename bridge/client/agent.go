@@ -139,7 +139,7 @@ func (a *Agent) SendReturned(ctx context.Context, attempt int, value []byte) err
 }
 
 func (a *Agent) download(ctx context.Context, path string, query url.Values) (io.ReadCloser, error) {
-	response, err := a.do(ctx, http.MethodGet, path, query, nil)
+	response, err := a.do(ctx, http.MethodGet, path, query, nil) //nolint:bodyclose // The caller closes the fileBody.
 	if err != nil {
 		return nil, err
 	}

@@ -7,7 +7,6 @@ import (
 	"torchwick/bridge/format"
 	"torchwick/bridge/human"
 	"torchwick/bridge/measure"
-	"torchwick/bridge/protocol"
 )
 
 // This file has the way by which a running elastic gang takes its spares in. Its ranks wait after their next save, and
@@ -56,7 +55,7 @@ func (g *group) stopToGrow() {
 func (g *group) grow() {
 	g.loseWork()
 	g.outputs.discard()
-	g.policy.stepped = g.policy.stepped || g.roster.anyRank(func(rank protocol.RankReport) bool { return rank.Steps > 0 })
+	g.policy.stepped = g.policy.stepped || g.roster.hasStepped()
 	executors := human.Count(g.roster.count((*slot).started), "executor")
 	g.run.step.notef("growing to %s, from %s", executors, g.checkpoints.chooseStart())
 	g.nextAttempt()

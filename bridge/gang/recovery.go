@@ -6,7 +6,6 @@ import (
 	"torchwick/bridge/api"
 	"torchwick/bridge/diagnose"
 	"torchwick/bridge/human"
-	"torchwick/bridge/protocol"
 )
 
 // maxRecovered bounds the failures that the status lists.
@@ -158,7 +157,7 @@ func (r *recovery) abandonCheckpoints(kind api.FailureKind) (verdict string) {
 // prepareRestart counts the restart, and says in the log why it comes and where it starts from.
 func (r *recovery) prepareRestart(failed failedAttempt) {
 	cause := failed.cause
-	if r.roster.anyRank(func(rank protocol.RankReport) bool { return rank.Steps > 0 }) {
+	if r.roster.hasStepped() {
 		r.policy.stepped = true
 	}
 	if r.isUnfit(cause) {

@@ -120,7 +120,8 @@ func (r *resizer) heldSave() (held protocol.SaveID) {
 }
 
 func (r *resizer) hasSpares() bool {
-	return r.plan.IsElastic() && slices.ContainsFunc(r.roster.pool, func(s *slot) bool { return s.isSpare && s.started() })
+	isReady := func(s *slot) bool { return s.isSpare && s.started() }
+	return r.plan.IsElastic() && slices.ContainsFunc(r.roster.pool, isReady)
 }
 
 func (r *resizer) postpone() { r.notBefore = r.step.now.Add(growthPause) }

@@ -101,6 +101,10 @@ func (r *roster) anyRank(test func(protocol.RankReport) bool) bool {
 	return r.anyReport(func(report *protocol.Report) bool { return slices.ContainsFunc(report.Ranks, test) })
 }
 
+func (r *roster) hasStepped() bool {
+	return r.anyRank(func(rank protocol.RankReport) bool { return rank.Steps > 0 })
+}
+
 // leadSteps is the most steps that one of the lead's ranks has made in this attempt, even if the lead is lost by now.
 func (r *roster) leadSteps() int64 {
 	var steps int64

@@ -78,7 +78,7 @@ func substitute(text, from, to string, all bool) (string, error) {
 		return "", err
 	}
 	// Go would read $1_x as the group named 1_x.
-	template := groupNumber.ReplaceAllStringFunc(to, func(reference string) string { return "${" + reference[1:] + "}" })
+	template := groupNumber.ReplaceAllStringFunc(to, func(group string) string { return "${" + group[1:] + "}" })
 	if all {
 		return pattern.ReplaceAllString(text, template), nil
 	}

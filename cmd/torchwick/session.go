@@ -44,7 +44,9 @@ type sessionJob struct {
 const keywordOrigin = "a keyword"
 
 // sessionAction sends the program the action's answer, or its error.
-func (j *jobFlags) sessionAction(act func(context.Context, sessionJob) (any, error)) func(*cobra.Command, []string) error {
+func (j *jobFlags) sessionAction(
+	act func(context.Context, sessionJob) (any, error),
+) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, _ []string) error {
 		connection, err := net.FileConn(os.Stdin)
 		if err != nil {

@@ -21,7 +21,7 @@ func elastic(b *bench) {
 	b.startCluster()
 	// The executors and the driver leave two of the cluster's cores free.
 	const cores = "--master yarn --deploy-mode cluster --executor-cores 3 --conf spark.driver.cores=2 "
-	const torchwick = "torchwick submit " + cores + "--store hdfs:///bench --executor-memory 1g --env OMP_NUM_THREADS=1 "
+	const torchwick = "torchwick submit " + cores + "--executor-memory 1g --env OMP_NUM_THREADS=1 "
 	const wrapper = "spark-submit " + cores + "--num-executors 4 --executor-memory 512m --conf spark.task.cpus=3 " +
 		"--conf spark.executor.memoryOverhead=2g --conf spark.driver.memoryOverhead=1g "
 	pauses := map[string]float64{}
@@ -44,7 +44,8 @@ func elastic(b *bench) {
 func (b *bench) underPreemption(launcher []string) (paused sample, usefulPercent float64) {
 	journal := must(os.CreateTemp(b.dir, "journal"))
 	must(0, journal.Close())
-	argv := slices.Concat([]string{"env", "SPARK_LOCAL_IP=127.0.0.1"}, launcher, []string{work("elastic.py"), journal.Name()})
+	script := []string{work("elastic.py"), journal.Name()}
+	argv := slices.Concat([]string{"env", "SPARK_LOCAL_IP=127.0.0.1"}, launcher, script)
 	t := &training{journal: journal.Name(), process: b.start(argv...)}
 	for !slices.ContainsFunc(t.steps(), func(s step) bool { return s.world == 4 }) {
 		if t.ended() || !wait.Sleep(b.ctx, 100*time.Millisecond) {

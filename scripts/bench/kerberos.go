@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -26,7 +27,7 @@ func kerberos(b *bench) {
 		{"Kerberos with privacy and AES", "--secure --encrypted", "privacy"},
 	} {
 		rates := b.transferRates(site.flags, site.protection)
-		for _, what := range []string{"write", "write by Hadoop's client", "read", "read by hdfs dfs", "read by WebHDFS"} {
+		for _, what := range slices.Sorted(maps.Keys(rates)) {
 			rates[what].print(site.name+": "+what, "MiB/s")
 		}
 		if insecure == nil {
@@ -48,7 +49,8 @@ func (site onSite) command(line string, more ...string) []string {
 
 func (b *bench) transferRates(flags, protection string) map[string]sample {
 	dir := must(os.MkdirTemp(b.dir, "site"))
-	bare := onSite{"env", "DEVCLUSTER_DIR=" + dir + "/c", "DEVCLUSTER_OPTIMIZE=1", "DEVCLUSTER_PROTECTION=" + protection}
+	bare := onSite{"env", "DEVCLUSTER_DIR=" + dir + "/c", "DEVCLUSTER_OPTIMIZE=1"}
+	bare = append(bare, "DEVCLUSTER_PROTECTION="+protection)
 	site := onSite(bare.command("bash -c", `eval "$(scripts/devcluster env)"; exec "$@"`, "-"))
 	defer func() { b.start(bare.command("scripts/devcluster down")...).succeeds() }()
 	b.start(bare.command("scripts/devcluster up --small " + flags)...).succeeds()
@@ -57,16 +59,16 @@ func (b *bench) transferRates(flags, protection string) map[string]sample {
 		"write by Hadoop's client": b.writeRates(site, "--conf spark.hadoop.torchwick.hdfs.client=hadoop"),
 		"write":                    b.writeRates(site, ""),
 	}
-	listed := b.start(site.command("scripts/devcluster dfs -ls -C " + transferStore + "/*/runs/*/checkpoints/*/model")...)
-	files := strings.Fields(listed.succeeds())
+	const models = transferStore + "/*/runs/*/checkpoints/*/model"
+	files := strings.Fields(b.start(site.command("scripts/devcluster dfs -ls -C", models)...).succeeds())
 	file := strings.TrimPrefix(files[len(files)-1], "hdfs://")
-	web := "http://localhost:" + strings.Fields(string(must(os.ReadFile(dir + "/c/ports"))))[0]
+	web := "http://localhost:" + strings.Fields(string(must(os.ReadFile(dir + "/c/ports"))))[0] + "/webhdfs/v1"
 	copied := must(os.MkdirTemp("/dev/shm", "torchwick-bench-"))
 	defer os.RemoveAll(copied)
 	readers := map[string]string{
 		"read":             "torchwick checkpoints get latest " + copied + "/got --store " + transferStore,
 		"read by hdfs dfs": "scripts/devcluster dfs -get " + file + " " + copied + "/got",
-		"read by WebHDFS":  "curl -fsSL --negotiate -u : -o " + copied + "/got " + web + "/webhdfs/v1" + file + "?op=OPEN",
+		"read by WebHDFS":  "curl -fsSL --negotiate -u : -o " + copied + "/got " + web + file + "?op=OPEN",
 	}
 	for range transferRounds - 1 {
 		for name, line := range readers {

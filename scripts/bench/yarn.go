@@ -17,7 +17,8 @@ func (b *bench) askYARN(method, path string, request, answer any) {
 	address := "http://127.0.0.1:" + port + "/ws/v1/cluster/" + path + "?user.name=" + locate.LocalUser()
 	call := must(http.NewRequest(method, address, bytes.NewReader(must(json.Marshal(request)))))
 	call.Header.Set("Content-Type", "application/json")
-	response := must(http.DefaultClient.Do(call))
+	response, err := http.DefaultClient.Do(call)
+	must(0, err)
 	defer response.Body.Close()
 	text := must(io.ReadAll(response.Body))
 	if response.StatusCode >= http.StatusMultipleChoices {

@@ -16,7 +16,7 @@ import socket
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 # A commit needs an atomic rename that replaces a file, and fails on a folder that is not empty. Only HDFS has one.
 ATOMIC = ("hdfs", "webhdfs", "swebhdfs")
@@ -32,7 +32,9 @@ KINDS = {
 }
 BUFFER = 1 << 18
 
-Request = dict[str, Any]
+if TYPE_CHECKING:
+    # Spark's Python may be 3.7, which cannot evaluate this.
+    Request = dict[str, Any]
 
 
 class NotAtomicError(Exception):

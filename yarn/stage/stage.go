@@ -25,6 +25,7 @@ const (
 	ShimFile       = "shim.py"
 	FileServerFile = "torchwick_files.py"
 	LoggingFile    = "log4j2.properties"
+	OldLoggingFile = "log4j.properties"
 	DiscoveryFile  = "torchwick-discover.sh"
 	// gatewayFile is a copy of this program, for when --linux-binary gives the nodes a different one.
 	gatewayFile = "torchwick-gateway"
@@ -65,7 +66,7 @@ func (s *Stage) fill(plan *job.Plan, bundle *Bundle, shim fs.FS) error {
 	}
 	return errors.Join(
 		s.copyBinary(BinaryFile, openBinary),
-		s.CopyFrom(shim, ShimFile, FileServerFile, LoggingFile),
+		s.CopyFrom(shim, ShimFile, FileServerFile, LoggingFile, OldLoggingFile),
 		s.writeDiscovery(plan),
 		s.write(BundleFile, Data, packCode),
 	)

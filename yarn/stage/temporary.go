@@ -31,7 +31,7 @@ func tempDir() string {
 func Dir(run string) string { return filepath.Join(tempDir(), prefix+run) }
 
 // New makes a run's stage, which only its owner can read, and records the code's hash in the plan.
-// shim holds ShimFile, FileServerFile and LoggingFile. PackEnvironment and WritePlan complete the stage.
+// shim holds ShimFile, FileServerFile and the logging files. PackEnvironment and WritePlan complete the stage.
 func New(plan *job.Plan, bundle *Bundle, shim fs.FS) (*Stage, error) {
 	removeAbandoned()
 	err := os.Mkdir(Dir(plan.Run), 0o700)

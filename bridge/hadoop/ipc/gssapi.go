@@ -55,7 +55,8 @@ func newGSSAPI(security *Security, offer Message) (*gssapiLogin, error) {
 	if err != nil {
 		return nil, err
 	}
-	token, err := spnego.NewKRB5TokenAPREQ(client, ticket, key, []int{gssapi.ContextFlagInteg, gssapi.ContextFlagConf}, nil)
+	flags := []int{gssapi.ContextFlagInteg, gssapi.ContextFlagConf}
+	token, err := spnego.NewKRB5TokenAPREQ(client, ticket, key, flags, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -35,6 +35,8 @@ func leastProtection(levels []string) string {
 	return slices.Min(strings.Fields(strings.ToLower(strings.Join(levels, " "))))
 }
 
+const defaultResolver = "org.apache.hadoop.hdfs.protocol.datatransfer.trustedchannelresolver"
+
 // nativeSettings holds the settings with which a site can change the protocol, and the values that the native client
 // can follow. It follows any that is not set.
 var nativeSettings = []struct {
@@ -45,7 +47,7 @@ var nativeSettings = []struct {
 	{"hadoop.security.authentication", []string{"simple", "kerberos"}},
 	{"hadoop.security.sasl.mechanism", []string{"digest-md5"}},
 	{"dfs.encrypt.data.transfer.cipher.suites", []string{"aes/ctr/nopadding"}},
-	{"dfs.trustedchannel.resolver.class", []string{"org.apache.hadoop.hdfs.protocol.datatransfer.trustedchannelresolver"}},
+	{"dfs.trustedchannel.resolver.class", []string{defaultResolver}},
 }
 
 // unsupportedSetting names the first setting that only Hadoop's client can follow, or is empty.
