@@ -89,6 +89,7 @@ func (s *sandbox) protectWebServer(c cluster) string {
 	s.addProperties(c.path("conf", "yarn-site.xml"),
 		"yarn.http.policy=HTTPS_ONLY",
 		"yarn.resourcemanager.webapp.https.address=${yarn.resourcemanager.webapp.address}",
+		"hadoop.http.filter.initializers=org.apache.hadoop.security.AuthenticationFilterInitializer",
 		"hadoop.http.authentication.type=kerberos",
 		"hadoop.http.authentication.kerberos.principal=HTTP/localhost@DEV.TEST",
 		"hadoop.http.authentication.kerberos.keytab="+c.path("kdc", "hadoop.keytab"),

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -43,12 +42,17 @@ const killTimeout = 30 * time.Second
 
 // Kill has YARN kill an application, and waits until it has.
 func (c Cluster) Kill(ctx context.Context, id string) error {
-	err := c.killByREST(ctx, id)
-	if err == nil {
+	webErr := c.killByREST(ctx, id)
+	if webErr == nil {
 		return nil
 	}
-	slog.Debug("the ResourceManager's web server did not kill the application, so Hadoop's client will", "error", err)
-	return c.killWithHadoopsClient(ctx, id)
+	err := c.killWithHadoopsClient(ctx, id)
+	if err != nil {
+		const text = "YARN did not confirm the end of %s, on its web port (%w) or to Hadoop's client (%w): " +
+			"run `yarn application -kill %[1]s`"
+		return fmt.Errorf(text, id, webErr, err)
+	}
+	return nil
 }
 
 func (c Cluster) killByREST(ctx context.Context, id string) error {
@@ -84,8 +88,8 @@ func (c Cluster) killWithHadoopsClient(ctx context.Context, id string) error {
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	command.WaitDelay = time.Second
 	output, err := command.CombinedOutput()
-	if err == nil || strings.Contains(string(output), "doesn't exist in RM") {
+	if strings.Contains(string(output), "doesn't exist in RM") {
 		return nil
 	}
-	return fmt.Errorf("YARN did not confirm the end of %s (%w): run `yarn application -kill %[1]s`", id, err)
+	return err
 }
