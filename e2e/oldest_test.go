@@ -8,7 +8,8 @@ import (
 	"testing"
 )
 
-func TestHorovodOnYARNWithTheOldestSparkPythonAndTorch(t *testing.T) {
+// oldestSandbox has Spark 3.5 on the shared cluster, with the oldest Python and torch.
+func oldestSandbox(t *testing.T) *sandbox {
 	s := clusterSandbox(t)
 	s.store = freshHDFS(t)
 	oldest, err := filepath.EvalSymlinks(filepath.Join(root, ".tools", "oldest"))
@@ -19,7 +20,16 @@ func TestHorovodOnYARNWithTheOldestSparkPythonAndTorch(t *testing.T) {
 	s.unsetenv("SPARK_SUBMIT_OPTS")
 	s.setenv("SPARK_HOME="+home, "PYSPARK_PYTHON="+filepath.Join(oldest, "bin", "python"))
 	s.write("../conf/spark-defaults.conf", "spark.yarn.jars local:"+home+"/jars/*,local:"+webProxy+"\n")
+	return s
+}
 
+func TestLongFitAndPredictWithTheOldestPythonAndTorch(t *testing.T) {
+	s := oldestSandbox(t)
+	s.inSession(s.sessionOnYARN("client"), "two_ranks").exits(0)
+}
+
+func TestHorovodOnYARNWithTheOldestSparkPythonAndTorch(t *testing.T) {
+	s := oldestSandbox(t)
 	// Horovod's ranks spin while they wait for each other, so each step is costly where they share cores.
 	fewSteps := []string{"--set", `args=[--steps, 40, --out, "{checkpoint_dir}"]`}
 	c := s.submit(horovodExample(), fewSteps, s.withOldest(), s.onYARN("cluster"), "--executor-memory 2g").exits(0)

@@ -16,7 +16,8 @@ import (
 // inSession runs tests of test_session.py, by parts of their names, in one application with these options.
 func (s *sandbox) inSession(options any, tests ...string) *command {
 	site := s.installPackage(shippedBinary())
-	argv := words("spark-submit", options, "test_session.py", []string{site, s.store}, tests)
+	argv := words([]string{"sh", "-c", `exec "$SPARK_HOME"/bin/spark-submit "$@"`, "-"}, options)
+	argv = words(argv, "test_session.py", []string{site, s.store}, tests)
 	return s.execWithin(4*waitLimit, argv...)
 }
 
