@@ -87,3 +87,13 @@ func batches(b *bench) {
 	fmt.Printf("peak memory: %.0f MB at 1 million rows, %.0f MB at 10 million\n", small, large)
 	atMost("memory at ten times the rows", large/small, 1.1)
 }
+
+// hashing measures batches(hash=) beside a Python loop over the strings that batches gives without it.
+func hashing(b *bench) {
+	b.start(withSDK("python", work("rows.py"), "write-ids", b.path("ids/part-0"), "5000000")...).succeeds()
+	argv := append([]string{"python", work("rows.py"), b.path("ids")}, slices.Repeat([]string{"hash", "loop"}, 5)...)
+	speed := measured(b.start(withSDK(argv...)...).succeeds())
+	speed["hash"].print("batches(1024, hash=...)", "M rows/s")
+	speed["loop"].print("batches(1024), and zlib.crc32 of each string", "M rows/s")
+	atLeast("hash / the loop", speed["hash"].median()/speed["loop"].median(), 5)
+}

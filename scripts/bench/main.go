@@ -29,6 +29,7 @@ var benchmarks = map[string]func(*bench){
 	"kerberos":          kerberos,
 	"fit":               fit,
 	"predict":           predict,
+	"hash":              hashing,
 	"follow":            follow,
 	"batches":           batches,
 	"environment":       environment,

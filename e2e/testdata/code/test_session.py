@@ -7,11 +7,13 @@ process's path alone, so the executors have no torchwick.
 import datetime
 import decimal
 import os
+import random
 import signal
 import sys
 import threading
 import time
 import unittest
+import unittest.mock
 from pathlib import Path
 
 import torch
@@ -204,7 +206,7 @@ class Session(unittest.TestCase):
         types = [*types.split(", "), "struct<age:int>", "map<string,double>"]
         schema = spark.createDataFrame([], ", ".join(f"c{n} {kind}" for n, kind in enumerate(types))).schema
         frame = spark.createDataFrame(rows, schema.add("v", Vectors.dense(1).__UDT__)).coalesce(1)
-        options = {"columns": frame.columns, "fill": 0, "masks": ["c0"]}
+        options = {"columns": frame.columns, "fill": 0, "masks": ["c0"], "hash": {"c1": 99, "c10": 99}}
 
         def reads():
             torchwick.save({})
@@ -226,6 +228,49 @@ class Session(unittest.TestCase):
             predict(lambda _: lambda _: {"a": [1]}, frame, returns="a int", **model).collect()
         with self.assertRaisesRegex(torchwick.DataError, "there is no column c99"):
             predict(answers, frame, model=run.checkpoint, returns="a int", columns=["c99"])
+
+    def test_hash_is_sparks(self):
+        draw = random.Random(0)
+
+        def text():
+            return "".join(draw.choices("ab模🙂", k=draw.choice([draw.randrange(12), draw.randrange(70)])))
+
+        def integer(bits):
+            return draw.choice([draw.randrange(-(1 << bits), 1 << bits), -(1 << bits), 0, None])
+
+        def row(number):
+            texts = [text() for _ in range(number % 3)]
+            return (
+                number,
+                draw.choice([text(), None]),
+                text().encode(),
+                *map(integer, (7, 15, 31, 63)),
+                texts,
+                [integer(63)],
+            )
+
+        types = (
+            "id int, s string, b binary, i8 byte, i16 short, i32 int, i64 long, texts array<string>, ids array<long>"
+        )
+        frame = spark.createDataFrame(map(row, range(9000)), types)
+        frame = frame.withColumn("p", F.concat(F.lit("k"), F.col("id") % 3))
+        counts = {name: draw.choice([7, 1_000_000, 2**62]) for name in frame.columns[1:]}
+
+        def by_spark(name):
+            def bucket(value):
+                return F.pmod(F.xxhash64(value), F.lit(counts[name]))
+
+            return F.transform(name, bucket) if name in ("texts", "ids") else bucket(name)
+
+        frame.write.partitionBy("p").parquet(f"file://{TOP}/ids")
+        with unittest.mock.patch.dict(os.environ, TORCHWICK_DATA=str(TOP / "ids")):
+            (batch,) = torchwick.batches(10**6, frame.columns, hash=counts)
+            with self.assertRaisesRegex(torchwick.DataError, "hash names s, which is no column of the batch"):
+                next(torchwick.batches(9, "id", hash={"s": 9}))
+        for name in ("texts", "ids"):
+            batch[name] = [part.tolist() for part in batch[name][0].tensor_split(batch[name][1][1:-1])]
+        ours = zip(*(column if isinstance(column, list) else column.tolist() for column in batch.values()))
+        self.assertTrue(sorted(map(tuple, frame.select("id", *map(by_spark, counts)).collect())) == sorted(ours))
 
     def test_a_script_with_a_job_file_and_a_query_of_a_view(self):
         clicks(40).createOrReplaceTempView("some")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from . import _callers, _local, _prefetch, _rows, _world
@@ -135,6 +135,7 @@ def batches(
     epochs: int = 1,
     fill: Any = None,
     masks: Sequence[str] | None = None,
+    hash: Mapping[str, int] | None = None,
     data: str | None = None,
     name: str | None = None,
     prefetch: int = 0,
@@ -147,6 +148,7 @@ def batches(
 
     A list is (values, offsets), with one offset more than there are rows, and strings are a list. fill takes the
     place of nulls: one value, or one for each column. masks adds a boolean NAME.is_null for those columns.
+    hash={NAME: n} turns a column's strings or integers into Spark's pmod(xxhash64(NAME), n).
     A thread reads prefetch batches ahead.
 
     data names one of the job's datasets, in place of its own data. The pass is called name, or else after that dataset,
@@ -170,7 +172,10 @@ def batches(
         masks = [masks] if isinstance(masks, str) else list(masks or ())
         shard = _rows.shard(data)
         check_shape(shard, shape)
-        batcher = Batcher(shard, columns or shard.columns, seed if shuffle else None, fill, masks)
+        from ._columns import Converter
+
+        converter = Converter(shard, columns or shard.columns, fill, masks, dict(hash or {}))
+        batcher = Batcher(converter, seed if shuffle else None)
     except Exception as error:
         if _world.has_agent() and _rows.is_given():
             tracker().note_error(error, None)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import _parquet, _rows, _stream, _world
 from ._rows import DataError
 from ._schedule import PassSchedule, Schedule, Shape, Stretch
+
+if TYPE_CHECKING:
+    from ._columns import Converter
 
 # Rows are converted, and shuffled, in blocks of whole batches of about this size.
 BLOCK_ROWS = 1 << 16
@@ -32,14 +35,10 @@ def batches_per_block(schedule: Schedule) -> int:
 
 
 class Batcher:
-    def __init__(
-        self, shard: _rows.Shard, columns: list[str] | None, seed: int | None, fill: Any, masks: list[str]
-    ) -> None:
-        from . import _columns
-
-        self.shard = shard
+    def __init__(self, converter: Converter, seed: int | None) -> None:
+        self.shard = converter.shard
         self.seed = seed
-        self.converter = _columns.Converter(shard, columns, fill, masks)
+        self.converter = converter
 
     def batches(self, plan: PassSchedule, start: int, stop: int) -> Iterator[tuple[int, int, Columns]]:
         """Yields each batch with its number and its rows. stop is the end of an epoch, or no more than start."""

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy
 import pyarrow
 
-from . import _calendar, _footers, _parquet, _schema, _selection, _values
+from . import _calendar, _footers, _hashing, _parquet, _schema, _selection, _values
 from ._arrays import Ragged, Vectors
 from ._fields import Field, Fields
 from ._leaves import leaves_of
@@ -21,12 +21,15 @@ from ._selection import Output, Shape
 class Converter:
     """Holds what is the same for all files. It looks at their schemas only once rows are wanted."""
 
-    def __init__(self, shard: Shard, columns: list[str] | None, fill: Any, masks: list[str]) -> None:
+    def __init__(
+        self, shard: Shard, columns: list[str] | None, fill: Any, masks: list[str], buckets: Mapping[str, int]
+    ) -> None:
         _selection.check_names(columns, masks, shard)
         self.shard = shard
         self.columns = columns
         self.fill = fill
         self.masks = masks
+        self.buckets = buckets
         # The width of each column of vectors, and a file that has it.
         self.widths: dict[Path, tuple[int, str]] = {}
 
@@ -39,7 +42,8 @@ class Converter:
 
     @functools.cached_property
     def outputs(self) -> list[Output]:
-        return _selection.select(self.schema, self.columns, self.fill, self.masks)
+        outputs = _selection.select(self.schema, self.columns, self.fill, self.masks)
+        return _selection.with_buckets(outputs, self.schema, self.buckets)
 
     def names_read(self) -> list[str]:
         """The columns and fields that are read, for the agent to fetch ahead."""
@@ -112,6 +116,8 @@ class FileReader:
             raise DataError(f"the column {output.name} cannot be read as {output.type}: {error}") from None
 
     def values(self, output: Output, array: Any) -> Any:
+        if output.buckets:
+            return _hashing.buckets(array, output.type, output.buckets)
         values = _values.convert(array, output.type)
         if output.node.key in self.julian:
             values = _calendar.to_gregorian(values, output.type)
@@ -142,6 +148,9 @@ class FileReader:
             return numpy.full(rows, text is None)
         if output.is_ragged:
             raise DataError(f"the column {output.name} is a folder here, and a list in {output.node.forms[0].file}")
+        if output.buckets:
+            known = None if text is None else _values.parse(text, output.type)
+            return self.values(output, pyarrow.array([known])).repeat(rows)
         value = self.filler(output) if text is None else _values.parse(text, output.type)
         return numpy.full(rows, value, _values.dtype_of(output.type))
 

@@ -21,14 +21,14 @@ ORIGIN = "the DataFrame"
 class FrameConverter:
     """Has the reader of Parquet files take the schema for that of a file, so that both make the very same batches."""
 
-    def __init__(self, schema: Any, columns: list[str] | None, fill: Any, masks: list[str]) -> None:
+    def __init__(self, schema: Any, request: Mapping[str, Any]) -> None:
         empty = io.BytesIO()
         pyarrow.parquet.write_table(schema.empty_table(), empty, store_schema=False)
         file = pyarrow.parquet.ParquetFile(empty)
         forms = [form._replace(all_null=form.type == "null")._asdict() for form in _footers.describe(file)]
         described = [{name: value for name, value in form.items() if name != "file"} for form in forms]
         shard = Shard("", 0, {}, [], schemas=[{"file": ORIGIN, "columns": described}])
-        self.converter = Converter(shard, columns, fill, masks)
+        self.converter = Converter(shard, request["columns"], request["fill"], request["masks"], request["hash"])
         self.reader = FileReader(self.converter, file, Span("", ORIGIN, 0, 0, {}))
         self.read = sorted({output.node.path[0] for output in self.converter.outputs})
 

@@ -31,6 +31,7 @@ def predict(
     batch_size: int = 4096,
     fill: Any = None,
     masks: Sequence[str] | None = None,
+    hash: Mapping[str, int] | None = None,
     name: str | None = None,
     store: str | os.PathLike[str] | None = None,
     job: str | os.PathLike[str] | None = None,
@@ -38,7 +39,7 @@ def predict(
     """Returns df with the columns that returns declares, such as "score float". Nothing is scored before an action.
 
     Each Python worker calls scorer once with the model's state, and the function that this returns with each batch.
-    A batch is as torchwick.batches makes it with the same columns, fill and masks.
+    A batch is as torchwick.batches makes it with the same columns, fill, masks and hash.
 
     model is a run's checkpoint, or a reference such as "published" to one of the job that name and store give, or the
     job file. The reference is resolved now.
@@ -64,6 +65,7 @@ def predict(
         "columns": [columns] if isinstance(columns, str) else columns and list(columns),
         "masks": [masks] if isinstance(masks, str) else list(masks or ()),
         "fill": fill,
+        "hash": dict(hash or {}),
     }
     check_columns(request, to_arrow_schema(df.schema))
     schema = StructType([*df.schema.fields, *added.fields])
@@ -82,7 +84,7 @@ def check_columns(request: dict[str, Any], schema: Any) -> None:
     """Finds a misspelt column now, and not in every task."""
     from ._frames import FrameConverter
 
-    FrameConverter(schema, request["columns"], request["fill"], request["masks"])
+    FrameConverter(schema, request)
 
 
 def shipped_files() -> dict[str, bytes]:

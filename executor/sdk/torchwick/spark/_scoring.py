@@ -35,7 +35,7 @@ def score(partition: Iterable[Any], request: dict[str, Any], code: Path) -> Iter
         if len(rows) == 0:
             continue
         if converter is None:
-            converter = FrameConverter(rows.schema, request["columns"], request["fill"], request["masks"])
+            converter = FrameConverter(rows.schema, request)
             function = prepare(request, code)
         with torch.no_grad():
             batches = converter.batches(rows, request["batch_size"])
