@@ -297,7 +297,10 @@ func TestTheWebhookHearsOfEachFailureOnce(t *testing.T) {
 // A short run has its result in the store before submit has met its driver. Here submit sleeps until then.
 func TestAWebhookThatWasNotToldIsShownAndLogged(t *testing.T) {
 	s := sleepingSandbox(t)
-	s.write("../spark/bin/spark-submit", "#!/bin/sh\nkill -STOP $PPID\nexec "+fakeSparkHome()+`/bin/spark-submit "$@"`)
+	s.write("../spark/bin/spark-submit", `#!/bin/sh
+[ "$1" != --version ] || exit 0
+kill -STOP $PPID
+exec `+fakeSparkHome()+`/bin/spark-submit "$@"`)
 	s.setenv("SPARK_HOME=" + filepath.Join(s.top, "spark"))
 	var called atomic.Bool
 	receiver := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {

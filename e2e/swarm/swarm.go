@@ -86,6 +86,7 @@ func Run(ctx context.Context, config Config) (result Result, err error) {
 		Work:      job.Work{Ranks: ranks},
 		Recovery:  recovery,
 	}
+	plan.ChooseAccess(nil)
 	record := runstore.Job{Store: locate.Open(plan.Store), Name: plan.Name}.Run(plan.Run)
 	defer record.Store.Close()
 	_, err = record.Create(ctx, api.NewStatus(plan, time.Now()))
