@@ -3,8 +3,6 @@
 package e2e
 
 import (
-	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -87,8 +85,7 @@ import sys, torchwick
 from pyspark.sql import SparkSession
 from torchwick.spark import UsageError, fit, predict
 builder = SparkSession.builder.remote("local[2]").config("spark.ui.enabled", "false")
-binding = "spark.connect.grpc.binding."
-spark = builder.config(binding + "address", "127.0.0.1").config(binding + "port", sys.argv[2]).getOrCreate()
+spark = builder.config("spark.connect.grpc.binding.address", "127.0.0.1").getOrCreate()
 def total():
     found = sum(int(batch["id"].sum()) for batch in torchwick.batches(10))
     torchwick.save(found)
@@ -106,11 +103,10 @@ spark.stop()
 func TestLongFitAndPredictOverSparkConnect(t *testing.T) {
 	s := sparkSandbox(t)
 	s.withNotebookTools()
-	probe, err := net.Listen("tcp", "127.0.0.1:0")
-	s.NoError(err)
-	s.NoError(probe.Close())
+	// With this, the server takes any free port.
+	s.setenv("SPARK_TESTING=1")
 	s.write("connect.py", overConnect)
-	s.exec("python", "connect.py", s.store, fmt.Sprint(probe.Addr().(*net.TCPAddr).Port)).exits(0).
+	s.exec("python", "connect.py", s.store).exits(0).
 		says("Spark Connect cannot run", "4950 [Row(id=0, sum=4950), Row(id=1, sum=4951)]")
 }
 

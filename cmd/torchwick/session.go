@@ -27,6 +27,9 @@ func newSession(job *jobFlags) *cobra.Command {
 		&cobra.Command{Use: "find", Args: cobra.NoArgs, RunE: job.sessionAction(findModel)},
 		&cobra.Command{Use: "fetch DIR", Args: cobra.ExactArgs(1), RunE: fetchModel},
 	)
+	for _, one := range command.Commands() {
+		one.Hidden = true
+	}
 	return command
 }
 

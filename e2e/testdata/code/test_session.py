@@ -95,7 +95,7 @@ def session_state():
         "files": context._jsc.sc().listFiles().size(),
         "group": context.getLocalProperty("spark.jobGroup.id"),
         "handler": signal.getsignal(signal.SIGINT),
-        "path": [*sys.path],
+        "path": [path for path in sys.path if "site-packages" not in path],
     }
 
 

@@ -26,7 +26,9 @@ def dumps(value: Any, what: str) -> bytes:
 
 def pickle_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
     """What torchwick._call reads."""
-    cells = {name: entry for name, entry in linecache.cache.items() if len(entry) > 1 and entry[1] is None}
+    # The lines of a notebook's cell have no time of change. Nor have those from an archive, such as PySpark's own.
+    entries = [*linecache.cache.items()]
+    cells = {name: entry for name, entry in entries if len(entry) > 1 and entry[1] is None and ".zip/" not in name}
     return pickle.dumps((sys.version_info[:2], cells)) + dumps((function, args, kwargs), "the function")
 
 
