@@ -55,7 +55,10 @@ func TestLongFitAndPredictOnYARNWithDynamicAllocation(t *testing.T) {
 // In cluster mode the program has only the application's tokens, and no ticket.
 func TestLongFitAndPredictInClusterModeUnderKerberos(t *testing.T) {
 	s := secureSandbox(t, secureCluster(t))
-	options := words(s.sessionOnYARN("cluster"), "--num-executors 1 --py-files session_model.py")
+	// spark-submit would split the working folder's name at its comma.
+	module := filepath.Join(s.top, "session_model.py")
+	s.NoError(os.Rename(filepath.Join(s.dir, "session_model.py"), module))
+	options := words(s.sessionOnYARN("cluster"), "--num-executors 1 --py-files", module)
 	s.inSession(options, "two_ranks").exits(0)
 	s.True(s.status().InSession)
 }

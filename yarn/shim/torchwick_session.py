@@ -25,6 +25,8 @@ from shim import BINARY, BUNDLE, PLAN, POLL_SECONDS, Application, Driver, find_b
 # How long the agents get to end by themselves, before their tasks are cancelled.
 AGENT_EXIT_SECONDS = 3
 HADOOP_VARIABLES = ("HADOOP_CONF_DIR", "YARN_CONF_DIR", "HADOOP_HOME")
+# In cluster mode, Spark puts the gateway's Hadoop configuration here in the container's folder.
+SHIPPED_CONFIGURATION = "__spark_conf__/__hadoop_conf__"
 
 
 def run_shipped_agent(executor: int, credentials: dict[str, str], files: Any) -> list[None]:
@@ -172,6 +174,8 @@ class Session:
             "cpus": java.Runtime.getRuntime().availableProcessors(),
         }
         variables = {name: java.System.getenv(name) for name in HADOOP_VARIABLES}
+        if os.path.isdir(SHIPPED_CONFIGURATION):
+            variables["HADOOP_CONF_DIR"] = os.path.abspath(SHIPPED_CONFIGURATION)
         return running, {name: value for name, value in variables.items() if value}
 
     def converse(self, connection: Any, hello: dict[str, Any]) -> Any:
