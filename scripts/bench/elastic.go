@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	preemptions     = 4
+	preemptions     = 3
 	preemptionEvery = time.Minute
 )
 
