@@ -18,5 +18,14 @@ options = [
     f"--rdzv-endpoint=127.0.0.1:{rendezvous.port}",
     "--rdzv-conf=is_host=0,last_call_timeout=1,keep_alive_interval=1",
 ]
-command = [sys.executable, "-m", "torch.distributed.run", *options, *sys.argv[1:]]
+# By default the ranks use the rendezvous store again after a restart, and hang on the addresses of those before them.
+command = [
+    "env",
+    "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1",
+    sys.executable,
+    "-m",
+    "torch.distributed.run",
+    *options,
+    *sys.argv[1:],
+]
 SparkContext().parallelize(range(4), 4).map(lambda _: subprocess.check_call(command)).collect()
