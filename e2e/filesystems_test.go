@@ -110,7 +110,7 @@ func followsDefaultACLs(t *testing.T, hadoopsClient jvm.Locator) {
 	s.Equal([]string{"700", "600", "600"}, write(locate.Open(location), "plain"))
 }
 
-func TestErasureCodingAndViewFSInYARNClientMode(t *testing.T) {
+func TestLongErasureCodingAndViewFSInYARNClientMode(t *testing.T) {
 	s := clusterSandbox(t)
 	s.chainJob(0, 1)
 	coded := strings.TrimPrefix(freshHDFS(t), "hdfs://")

@@ -23,7 +23,7 @@ const localSession = "--master local[2] --conf spark.ui.enabled=false"
 
 func TestFitAndPredictInALocalSession(t *testing.T) {
 	s := sparkSandbox(t)
-	s.inSession(localSession, "from_rows_to_scores", "a_failure", "mistakes", "hash_is_sparks").exits(0)
+	s.inSession(localSession, "from_rows_to_scores", "a_failure", "mistakes").exits(0)
 	s.job = words("--name ctr")
 	s.recoveredFrom(api.FailExecutorLost)
 	s.run("logs", "--name", "divides").says("ZeroDivisionError")

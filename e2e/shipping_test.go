@@ -126,7 +126,7 @@ func (s *sandbox) startPackage() (c *command, start time.Time, status api.Status
 	return c, start, status
 }
 
-func TestAPackageUnderAPlainSparkSubmit(t *testing.T) {
+func TestLongAPackageUnderAPlainSparkSubmit(t *testing.T) {
 	s := clusterSandbox(t)
 	c, start, _ := s.startPackage()
 	s.open()

@@ -66,7 +66,7 @@ func (s *sandbox) yarnGranted(resource string) {
 	s.True(granted.MatchString(log), "YARN granted no %s", resource)
 }
 
-func TestARaiseOnYARNsGPUsFailsTheApplicationOnce(t *testing.T) {
+func TestLongARaiseOnYARNsGPUsFailsTheApplicationOnce(t *testing.T) {
 	s := clusterSandbox(t)
 	s.write("show_and_train.py", `
 import os, runpy

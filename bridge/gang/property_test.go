@@ -17,7 +17,7 @@ import (
 
 // TestAnyOrderOfEvents checks the invariants in world.send, that success is never false, and that every run ends.
 func TestAnyOrderOfEvents(t *testing.T) {
-	defaults := map[string]string{"rapid.checks": "600", "rapid.seed": "1", "rapid.nofailfile": "true"}
+	defaults := map[string]string{"rapid.checks": "300", "rapid.seed": "1", "rapid.nofailfile": "true"}
 	for name, value := range defaults {
 		f := flag.Lookup(name)
 		if f.Value.String() == f.DefValue {

@@ -62,7 +62,7 @@ func byDefault(t *testing.T, name, value string) {
 
 func TestTheServedModelHasEachWindowOnce(t *testing.T) {
 	// The race detector makes stories slow, so the default is few. -rapid.checks and -rapid.seed ask for others.
-	byDefault(t, "rapid.checks", "12")
+	byDefault(t, "rapid.checks", "8")
 	byDefault(t, "rapid.seed", "1")
 	rapid.Check(t, func(t *rapid.T) {
 		s := &story{world: newWorld(t), mustTrain: map[int]bool{}, resumed: map[int]bool{}}

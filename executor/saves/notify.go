@@ -82,8 +82,8 @@ type activity struct {
 	last, lastBeforeTouch write
 }
 
-// drain takes the queued events.
-func (n *Notifier) drain() (seen activity) {
+// drain takes the queued events, and adds them to those that were seen.
+func (n *Notifier) drain(seen activity) activity {
 	n.read(func(watch int, mask uint32, name string) {
 		if watch != n.parent && mask&unix.IN_IGNORED == 0 {
 			seen.add(mask, name)

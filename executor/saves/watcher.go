@@ -70,7 +70,7 @@ func watch(pipeline *Pipeline, config AttemptConfig, leftOut func(*scan)) *Watch
 		helpers:  config.Helpers,
 		last:     map[*Stepper]int64{},
 	}
-	config.Notifier.drain()
+	config.Notifier.drain(activity{})
 	w.list()
 	w.restored = w.current
 	w.progress = progress{taken: w.own(), markerStep: -1, warned: map[string]bool{}}
@@ -148,10 +148,16 @@ func (w *Watcher) refresh() {
 	var seen activity
 	if w.config.Notifier.await(0) {
 		w.raiseGeneration()
-		seen = w.config.Notifier.drain()
+		seen = w.config.Notifier.drain(seen)
 	}
 	before := w.current
 	w.list()
+	// A save may have ended between those two looks. Its events must not be left to pass for the next one's.
+	if w.current.hasNewerSuccess(before) && w.config.Notifier.await(0) {
+		w.raiseGeneration()
+		seen = w.config.Notifier.drain(seen)
+		w.list()
+	}
 	w.noteLastWrite(seen)
 	if !seen.changed && maps.Equal(before, w.current) {
 		return

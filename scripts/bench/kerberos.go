@@ -55,10 +55,11 @@ func (b *bench) transferRates(flags, protection string) map[string]sample {
 	defer func() { b.start(bare.command("scripts/devcluster down")...).succeeds() }()
 	b.start(bare.command("scripts/devcluster up --small " + flags)...).succeeds()
 
-	rates := map[string]sample{
-		"write by Hadoop's client": b.writeRates(site, "--conf spark.hadoop.torchwick.hdfs.client=hadoop"),
-		"write":                    b.writeRates(site, ""),
+	rates := map[string]sample{}
+	if protection == "authentication" {
+		rates["write by Hadoop's client"] = b.writeRates(site, "--conf spark.hadoop.torchwick.hdfs.client=hadoop")
 	}
+	rates["write"] = b.writeRates(site, "")
 	const models = transferStore + "/*/runs/*/checkpoints/*/model"
 	files := strings.Fields(b.start(site.command("scripts/devcluster dfs -ls -C", models)...).succeeds())
 	file := strings.TrimPrefix(files[len(files)-1], "hdfs://")
@@ -68,7 +69,10 @@ func (b *bench) transferRates(flags, protection string) map[string]sample {
 	readers := map[string]string{
 		"read":             "torchwick checkpoints get latest " + copied + "/got --store " + transferStore,
 		"read by hdfs dfs": "scripts/devcluster dfs -get " + file + " " + copied + "/got",
-		"read by WebHDFS":  "curl -fsSL --negotiate -u : -o " + copied + "/got " + web + file + "?op=OPEN",
+	}
+	// The development cluster's web ports have no Kerberos.
+	if protection == "" {
+		readers["read by WebHDFS"] = "curl -fsSL -o " + copied + "/got " + web + file + "?op=OPEN"
 	}
 	for range transferRounds - 1 {
 		for name, line := range readers {

@@ -134,6 +134,13 @@ class Batches(unittest.TestCase):
             self.assertLessEqual(len(short), 2 if together and rows % together >= 5 else 4, seed)
         self.assertGreater(resized, 0.9 * seed)
 
+    def test_hash_gives_sparks_buckets(self):
+        """The numbers are Spark's. test_session.py compares far more with a real session."""
+        texts = ["", "user-1234567", "模型" * 20, None]
+        self.write("part", {"s": texts, "i": pa.array([-1, 0, 7, None], pa.int32()), "l": [[2**40], [], [1], [None]]})
+        (batch,) = torchwick.batches(4, hash=dict.fromkeys("sil", 10**6))
+        self.assertEqual(WANT, [batch["s"].tolist(), batch["i"].tolist(), batch["l"][0].tolist()])
+
     def test_shuffling_depends_on_the_seed_and_the_epoch(self):
         self.numbered([50, 50])
         first, second = self.ids(torchwick.batches(100, shuffle=True, epochs=2))

@@ -163,15 +163,15 @@ def compare_speeds(spark: SparkSession) -> None:
                     run_all(way())
 
 
-def workers_memory() -> dict[int, float]:
+def workers_memory() -> list[float]:
     """Each Python worker's MiB, with a shared page divided among those that map it."""
-    found = {}
+    found = []
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             is_own = f"BENCH_FOLDER={FOLDER}".encode() in (process / "environ").read_bytes().split(b"\0")
-            if is_own and b"pyspark.daemon" in (process / "cmdline").read_bytes():
+            if is_own and b"libtorch" in (process / "maps").read_bytes():
                 text = (process / "smaps_rollup").read_text()
-                found[int(process.name)] = int(text.split("Pss:")[1].split()[0]) / 1024
+                found.append(int(text.split("Pss:")[1].split()[0]) / 1024)
     return found
 
 
@@ -180,12 +180,21 @@ def compare_memory(spark: SparkSession) -> None:
     checkpoint = save_model(ids)
     frame = table(spark, 1_000_000, ids)
     for who, scored in (("torchwick", score_ours(frame, checkpoint)), ("peer", score_peer(frame))):
-        # Spark has other workers for each kind of UDF, and those of the first way stay.
-        earlier = workers_memory()
         run_all(scored)
-        own = [size for pid, size in workers_memory().items() if size > 100 and earlier.get(pid, 0) < 100]
-        assert len(own) == 4, own
-        print(f"measured {who}-memory", sum(own), flush=True)
+        sizes = workers_memory()
+        assert len(sizes) == 4, sizes
+        print(f"measured {who}-memory", sum(sizes), flush=True)
+        # Otherwise the next way would get these workers, and their models.
+        with contextlib.suppress(Exception):
+            frame.mapInArrow(end_worker, frame.schema).collect()
+        while workers_memory():
+            time.sleep(0.1)
+
+
+def end_worker(_: Any) -> Any:
+    """Waits until every worker has such a task."""
+    time.sleep(2)
+    os._exit(1)
 
 
 os.environ["OMP_NUM_THREADS"] = "1"

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
-import json
 import os
+import types
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -69,7 +70,7 @@ def predict(
     }
     check_columns(request, to_arrow_schema(df.schema))
     schema = StructType([*df.schema.fields, *added.fields])
-    return df.mapInArrow(make_task(request, shipped_files()), schema)
+    return df.mapInArrow(make_task(spark, request), schema)
 
 
 def find_model(spark: Any, model: Any, name: Any, store: Any, job: Any) -> dict[str, Any]:
@@ -87,18 +88,30 @@ def check_columns(request: dict[str, Any], schema: Any) -> None:
     FrameConverter(schema, request)
 
 
-def shipped_files() -> dict[str, bytes]:
-    """The executors need no torchwick: they get this package, the command and the user's own modules."""
+def shipped_sources() -> dict[str, bytes]:
+    """The executors need no torchwick: they get this package and the user's own modules."""
     package = Path(__file__).parents[1]
     sdk = {f"torchwick/{path.relative_to(package)}": path.read_bytes() for path in package.rglob("*.py")}
-    return {**_code.own_modules(), **sdk, "bin/torchwick": Path(_command.find_binary()).read_bytes()}
+    return {**_code.own_modules(), **sdk}
 
 
-def make_task(request: dict[str, Any], files: dict[str, bytes]) -> Callable[[Any], Iterator[Any]]:
-    version = hashlib.sha256(json.dumps(sorted(files)).encode())
-    for name in sorted(files):
-        version.update(files[name])
-    digest = version.hexdigest()[:20]
+@functools.lru_cache(maxsize=1)
+def shipped_binary(context: Any, path: str, modified: int) -> tuple[Any, str]:
+    """The command as a broadcast, which only one worker on a node has to read, and its checksum.
+
+    Under Spark Connect there is no context to broadcast with.
+    """
+    content = Path(path).read_bytes()
+    holder = context.broadcast(content) if context else types.SimpleNamespace(value=content)
+    return holder, hashlib.sha256(content).hexdigest()
+
+
+def make_task(spark: Any, request: dict[str, Any]) -> Callable[[Any], Iterator[Any]]:
+    context = spark.sparkContext if _command.has_jvm(spark) else None
+    path = _command.find_binary()
+    binary, checksum = shipped_binary(context, path, os.stat(path).st_mtime_ns)
+    sources = shipped_sources()
+    digest = hashlib.sha256(repr((checksum, sorted(sources.items()))).encode()).hexdigest()[:20]
 
     # This must use nothing of torchwick's before it has put the package in place.
     def score_partition(batches: Any) -> Iterator[Any]:
@@ -116,7 +129,7 @@ def make_task(request: dict[str, Any], files: dict[str, bytes]) -> Callable[[Any
         with open(top / "code.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not folder.exists():
-                for name, content in files.items():
+                for name, content in {**sources, "bin/torchwick": binary.value}.items():
                     (top / f"new-{digest}" / name).parent.mkdir(parents=True, exist_ok=True)
                     (top / f"new-{digest}" / name).write_bytes(content)
                 (top / f"new-{digest}" / "bin" / "torchwick").chmod(0o700)
