@@ -139,7 +139,8 @@ class Batches(unittest.TestCase):
         texts = ["", "user-1234567", "模型" * 20, None]
         self.write("part", {"s": texts, "i": pa.array([-1, 0, 7, None], pa.int32()), "l": [[2**40], [], [1], [None]]})
         (batch,) = torchwick.batches(4, hash=dict.fromkeys("sil", 10**6))
-        self.assertEqual(WANT, [batch["s"].tolist(), batch["i"].tolist(), batch["l"][0].tolist()])
+        sparks = [[971652, 148122, 969889, 42], [258757, 510707, 145335, 42], [523357, 954418, 42]]
+        self.assertEqual(sparks, [batch["s"].tolist(), batch["i"].tolist(), batch["l"][0].tolist()])
 
     def test_shuffling_depends_on_the_seed_and_the_epoch(self):
         self.numbered([50, 50])
