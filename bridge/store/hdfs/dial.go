@@ -1,6 +1,7 @@
 package hdfs
 
 import (
+	"bufio"
 	"context"
 	"net"
 	"time"
@@ -84,8 +85,17 @@ func dialDataNode(ctx context.Context, network, address string) (net.Conn, error
 	if err != nil {
 		return nil, err
 	}
-	return stallGuard{conn}, nil
+	guarded := stallGuard{conn}
+	return bufferedConn{Conn: guarded, in: bufio.NewReaderSize(guarded, 32<<10)}, nil
 }
+
+// bufferedConn spares the client four system calls for each packet that it reads.
+type bufferedConn struct {
+	net.Conn
+	in *bufio.Reader
+}
+
+func (c bufferedConn) Read(p []byte) (int, error) { return c.in.Read(p) }
 
 // stallGuard fails a transfer that stands still, however long a moving one takes.
 type stallGuard struct{ net.Conn }

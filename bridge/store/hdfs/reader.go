@@ -31,7 +31,15 @@ func (f *fileSystem) openReader(ctx context.Context, name string) (io.ReadSeekCl
 	return &reader{ReadSeekCloser: file, ctx: ctx, fileSystem: f, name: name}, nil
 }
 
-func (r *reader) Read(p []byte) (int, error) {
+// Read fills p from several packets. With Kerberos a DataNode sends packets of only 4 KiB.
+func (r *reader) Read(p []byte) (filled int, err error) {
+	for n := 1; n > 0 && filled < len(p) && err == nil; filled += n {
+		n, err = r.readPacket(p[filled:])
+	}
+	return filled, err
+}
+
+func (r *reader) readPacket(p []byte) (int, error) {
 	n, err := r.ReadSeekCloser.Read(p)
 	if n > 0 || !lacksReplica(err) || !wait.Sleep(r.ctx, relocationPause) || r.reopen() != nil {
 		return n, err
