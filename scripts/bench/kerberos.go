@@ -14,7 +14,7 @@ import (
 
 const (
 	transferMiB    = 512
-	transferRounds = 6
+	transferRounds = 5
 	transferStore  = "hdfs:///user/ada/bench"
 )
 
