@@ -284,14 +284,18 @@ func (c *saveCoordinator) saving() bool {
 }
 
 // requestFinalSave asks for what the exited ranks have left in their folders, if no checkpoint has it. It reports
-// whether there is such a final save to wait for.
+// whether there is, or may yet be, such a final save to wait for.
 func (c *saveCoordinator) requestFinalSave() bool {
 	hasUnsaved := func(report *protocol.Report) bool { return report.Saves.Unsaved }
-	if !c.decision.Final && c.roster.anyReport(hasUnsaved) {
+	// The last commit may hold what an agent that has not heard of it still counts as unsaved.
+	isSureOfIt := func(report *protocol.Report) bool {
+		return hasUnsaved(report) && report.Saves.Committed == c.decision.Committed
+	}
+	if !c.decision.Final && c.roster.anyReport(isSureOfIt) {
 		c.decision.Final = true
 		c.reassign()
 	}
-	return c.decision.Final
+	return c.decision.Final || c.roster.anyReport(hasUnsaved)
 }
 
 // lostLastSave explains why the last save of the exited ranks can never be committed, or returns nil.

@@ -62,6 +62,16 @@ func TestEachRemovalIsAskedForOnceAndDecidesNothing(t *testing.T) {
 	w.Equal(api.Succeeded, w.status().State)
 }
 
+func TestASaveThatIsCommittedAfterTheExitIsNotMadeAgain(t *testing.T) {
+	w := running(t, 1)
+	w.stepAll()
+	w.agents[0].savesAtExit = true
+	w.agents[0].save()
+	w.exitCleanly()
+	w.Equal(api.Succeeded, w.status().State)
+	w.Len(w.stored, 1)
+}
+
 func TestAFailedPartDropsItsSaveAlone(t *testing.T) {
 	w := running(t, 2)
 	for _, spoiled := range []bool{true, false, true} {

@@ -50,6 +50,8 @@ type agent struct {
 	uploads  int
 	// unknown makes its next saves have no known position.
 	unknown string
+	// savesAtExit means that its last snapshot has all that its ranks leave in the folder.
+	savesAtExit bool
 }
 
 func (a *agent) obey(assignment protocol.Assignment) {
@@ -138,6 +140,10 @@ func (a *agent) spoil() {
 }
 
 func (a *agent) follow(decision protocol.SaveDecision) {
+	a.Saves.Committed = decision.Committed
+	if a.savesAtExit && decision.Committed == a.lastSave {
+		a.Saves.Unsaved = false
+	}
 	for _, asked := range decision.Gather {
 		if a.assignment.GroupRank > 0 && len(a.Ranks) > 0 {
 			a.hold(protocol.Save{ID: asked.ID, Empty: a.assignment.GroupRank%2 == 0})

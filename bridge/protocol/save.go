@@ -137,6 +137,8 @@ type SaveReport struct {
 	Held SaveID `json:"held,omitzero"`
 	// Unsaved is true if the ranks have exited, and left something in the checkpoint folder that no checkpoint has.
 	Unsaved bool `json:"unsaved,omitempty"`
+	// Committed is the last commit that the agent has heard of. Unsaved takes no later one into account.
+	Committed SaveID `json:"committed,omitzero"`
 }
 
 // Part returns the agent's part of a save, or nil if it has none.

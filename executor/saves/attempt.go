@@ -108,6 +108,7 @@ func (a *Attempt) Report() (report protocol.SaveReport, problem string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	report.Parts = p.describe()
+	report.Committed = p.decision.Committed
 	left := a.left.Load()
 	if left != nil {
 		report.Unsaved = left.isUnsaved(p.kept, a.config.Number)
