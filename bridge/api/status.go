@@ -243,6 +243,8 @@ type RankStatus struct {
 	Slow bool  `json:"slow,omitempty"`
 	// Rate is the rank's recent steps per second.
 	Rate float64 `json:"rate,omitempty"`
+	// StepTime is the mean over this attempt's steps.
+	StepTime StepTime `json:"step_time,omitzero"`
 	// Device is the ID of the accelerator that LOCAL_RANK selects.
 	Device string `json:"device,omitempty"`
 	// Metrics holds the last value that the rank has reported under each name.

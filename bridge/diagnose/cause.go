@@ -19,6 +19,7 @@ import (
 
 // peerGone matches the errors with which a collective fails when another rank has died.
 var peerGone = regexp.MustCompile(`(?is)Dist(Network|Store)Error|Horovod has been shut down|` +
+	`in the exchange of gradients, rank \d+ has (closed its connection|not come)|` +
 	`MPI_ERR_PROC_FAILED|PMI_\w+ returned -1|` +
 	`(UCX|OFI|btl_tcp|MPI).*(reset by (remote )?peer|endpoint timeout|process failed|socket closed)|` +
 	`(gloo|nccl|c10d|TCPStore|DistBackendError).*` +

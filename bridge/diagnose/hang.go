@@ -17,19 +17,25 @@ import (
 var (
 	frame = regexp.MustCompile(`(?m)^\s*File "(.*)", line (\d+) in (.*)$`)
 	// A rank waits for its peers in these: DDP's backward and forward passes, and explicit collectives.
-	inStep       = regexp.MustCompile(`torch/(autograd/|nn/parallel/distributed\.py)|horovod/torch/optimizer\.py`)
+	inStep = regexp.MustCompile(`torch/(autograd/|nn/parallel/distributed\.py)|horovod/torch/optimizer\.py|` +
+		`^torchwick/reduce/`)
 	inCollective = regexp.MustCompile(`torch/distributed/|horovod/|mpi4py/`)
 	inMPI        = regexp.MustCompile(`(?i)\.((all)?(reduce|gather)\w*|alltoall\w*|barrier|bcast|scatterv?|` +
 		`(send)?recv|s?send|wait(all|any)?)\(`)
-	library   = regexp.MustCompile(`^<|^torchwick/|/(site|dist)-packages/|/lib/python3\.\d+/`)
-	importing = regexp.MustCompile(`<frozen importlib\._bootstrap`)
-	saving    = regexp.MustCompile(`torch/serialization\.py|safetensors/|` +
+	library = regexp.MustCompile(`^<|^torchwick/|/(site|dist)-packages/|/lib/python3\.\d+/`)
+	// The exchange of gradients is part of a step, even while it is in one of torch's collectives.
+	inExchange = regexp.MustCompile(`File "(torchwick/reduce/hook\.py)"`)
+	importing  = regexp.MustCompile(`<frozen importlib\._bootstrap`)
+	saving     = regexp.MustCompile(`torch/serialization\.py|safetensors/|` +
 		`torchwick/_state\.py|torch/distributed/checkpoint/`)
 )
 
 // innermost is the file that a rank is executing. It is empty for a frozen rank, whose stack says nothing.
 func innermost(rank protocol.RankReport) string {
-	top := frame.FindStringSubmatch(rank.Stack)
+	top := inExchange.FindStringSubmatch(rank.Stack)
+	if top == nil {
+		top = frame.FindStringSubmatch(rank.Stack)
+	}
 	if top != nil && !rank.Frozen {
 		return top[1]
 	}

@@ -85,11 +85,12 @@ func (s *slot) status(attempt int, isSlow func(rank int) bool) api.ExecutorStatu
 	}
 	for local, rank := range report.Ranks {
 		rankStatus := api.RankStatus{
-			Rank:    rank.Rank,
-			PID:     rank.PID,
-			Step:    s.startStep + rank.Steps,
-			Slow:    isSlow(rank.Rank),
-			Metrics: measure.Values(rank.Metrics),
+			Rank:     rank.Rank,
+			PID:      rank.PID,
+			Step:     s.startStep + rank.Steps,
+			Slow:     isSlow(rank.Rank),
+			Metrics:  measure.Values(rank.Metrics),
+			StepTime: stepTime(rank),
 		}
 		if s.in(attempt, protocol.AgentRunning) && rank.Exit == nil && local < len(s.rates.perSecond) {
 			rankStatus.Rate = s.rates.perSecond[local]
@@ -100,6 +101,21 @@ func (s *slot) status(attempt int, isSlow func(rank int) bool) api.ExecutorStatu
 		status.Ranks = append(status.Ranks, rankStatus)
 	}
 	return status
+}
+
+func stepTime(rank protocol.RankReport) api.StepTime {
+	if rank.Steps < 2 {
+		return api.StepTime{}
+	}
+	perStep := func(spent time.Duration) float64 {
+		return (max(0, spent) / time.Duration(rank.Steps-1)).Round(time.Microsecond).Seconds()
+	}
+	spent := rank.Spent
+	return api.StepTime{
+		Data:     perStep(spent.Data),
+		Exchange: perStep(spent.Exchange),
+		Compute:  perStep(spent.Total - spent.Data - spent.Exchange),
+	}
 }
 
 // rateInterval is the shortest time over which steps per second are measured.

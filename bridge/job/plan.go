@@ -115,6 +115,8 @@ type Work struct {
 	EnvironmentInPlace bool     `json:"environment_in_place,omitempty"`
 	Preload            bool     `json:"preload"`
 	PreloadModules     []string `json:"preload_modules,omitempty"`
+	// NoFastReduce says why DDP's gradients are left to torch. It is empty where python.fast_reduce applies.
+	NoFastReduce string `json:"no_fast_reduce,omitempty"`
 	// ReadsData has the ranks' Parquet reader preloaded too, where it is installed.
 	ReadsData        bool   `json:"reads_data,omitempty"`
 	Ranks            int    `json:"nproc_per_node"`

@@ -28,7 +28,7 @@ var keys = map[string]shape{
 	"nproc_per_node": scalar, "mode": scalar, "launcher": scalar,
 	"master_port": scalar, "network_interface": scalar, "versions.may_differ": list,
 
-	"python.interpreter": scalar, "python.preload": list, "python.env": scalar,
+	"python.interpreter": scalar, "python.preload": list, "python.env": scalar, "python.fast_reduce": scalar,
 
 	"resources.cores": scalar, "resources.memory": scalar, "resources.gpus": scalar, "resources.npus": scalar,
 

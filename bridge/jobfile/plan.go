@@ -53,6 +53,7 @@ func (s *Settings) Plan(site Site) (*job.Plan, error) {
 	}
 	plan.ChooseAccess(nil)
 	plan.MayDiffer = r.mayDiffer()
+	plan.Work.NoFastReduce = r.whyNoFastReduce(plan)
 	plan.Notifications = resolveNotifications(r, plan.Name)
 	return plan, r.err()
 }

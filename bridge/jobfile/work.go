@@ -3,6 +3,7 @@ package jobfile
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -140,6 +141,23 @@ func scriptHint(v Value, code string) string {
 		return ": check the path"
 	}
 	return ": the nearest there is " + Nearest(filepath.Base(v.Text), scripts)
+}
+
+// maxFastReduceRanks bounds the sockets on an executor, which has one between each two ranks.
+const maxFastReduceRanks = 64
+
+func (r *Resolver) whyNoFastReduce(plan *job.Plan) string {
+	_, set := r.Get("python.fast_reduce")
+	switch {
+	case set && !r.boolean("python.fast_reduce"):
+		return "python.fast_reduce is false"
+	case plan.Work.Ranks > maxFastReduceRanks:
+		return fmt.Sprintf("an executor has more than %d ranks", maxFastReduceRanks)
+	case slices.Contains(plan.MayDiffer, "torch"):
+		// Executors that differed in whether their torch is a tested one would not agree on the way.
+		return "versions.may_differ names torch"
+	}
+	return ""
 }
 
 func (r *Resolver) preload() (bool, []string) {

@@ -99,6 +99,14 @@ type Memory struct {
 	OOMKills int `json:"oom_kills"`
 }
 
+// Spent is the time from a rank's first step to its last, and how much of that it has waited for batches, and has
+// spent on exchanging gradients.
+type Spent struct {
+	Total    time.Duration `json:"total"`
+	Data     time.Duration `json:"data"`
+	Exchange time.Duration `json:"exchange"`
+}
+
 // RankReport is the state of one rank.
 type RankReport struct {
 	Rank int `json:"rank"`
@@ -107,6 +115,7 @@ type RankReport struct {
 	Steps int64 `json:"steps"`
 	// Busy is the part of those steps' time that did not go on waiting for other ranks.
 	Busy    time.Duration              `json:"busy"`
+	Spent   Spent                      `json:"spent,omitzero"`
 	Metrics map[string]measure.Reading `json:"metrics,omitempty"`
 	// NonFinite holds each metric's last reading that was NaN or infinite. A later one may have replaced it in Metrics.
 	NonFinite map[string]measure.Reading `json:"non_finite,omitempty"`

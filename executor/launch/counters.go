@@ -8,6 +8,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"torchwick/bridge/protocol"
 )
 
 // slotWords is the size of one rank's counters, in words of 8 bytes: a cache line, so that ranks do not slow each
@@ -55,6 +57,9 @@ const (
 	wordBusy
 	wordInRound
 	wordWorkerSteps
+	wordTotal
+	wordData
+	wordExchange
 )
 
 func (c *Counters) word(localRank, word int) *atomic.Int64 { return &c.words[Slot(localRank)+word] }
@@ -76,6 +81,15 @@ func (c *Counters) InRound(localRank int) int64 { return c.word(localRank, wordI
 // Busy is the time that a rank has spent on its steps, less the time that it waited for other ranks.
 func (c *Counters) Busy(localRank int) time.Duration {
 	return time.Duration(c.word(localRank, wordBusy).Load())
+}
+
+// Spent says what the time between a rank's steps has gone on.
+func (c *Counters) Spent(localRank int) protocol.Spent {
+	return protocol.Spent{
+		Total:    time.Duration(c.word(localRank, wordTotal).Load()),
+		Data:     time.Duration(c.word(localRank, wordData).Load()),
+		Exchange: time.Duration(c.word(localRank, wordExchange).Load()),
+	}
 }
 
 // Close frees the counters. Nothing may use them afterwards.

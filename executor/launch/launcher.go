@@ -28,7 +28,7 @@ import (
 	"torchwick/executor/sdk"
 )
 
-//go:embed python/boot.py python/_torchwick/*.py
+//go:embed python/boot.py python/_torchwick/*.py python/_torchwick/reduce/*.py
 var embedded embed.FS
 
 // Config is what holds for all attempts on this executor.
@@ -99,6 +99,7 @@ func New(config Config, reaper *proc.Reaper, log *output.Queue) (*Launcher, erro
 		"needs_torch":    !config.Work.MPI,
 		"own":            append([]string{}, config.Work.PreloadModules...),
 		"late_variables": config.lateVariables(),
+		"no_fast_reduce": config.Work.NoFastReduce,
 	})
 	python, subErr := fs.Sub(embedded, "python")
 	err = errors.Join(err, subErr)
@@ -290,9 +291,10 @@ func (l *Launcher) spawn(
 }
 
 // CleanTraceback makes the paths in a traceback or a stack relative to the code folder, and drops the launcher's own
-// frames.
+// frames. Those of the gradients' exchange stay, since they show that a rank waits for its peers.
 func (l *Launcher) CleanTraceback(text string) string {
 	var kept strings.Builder
+	text = strings.ReplaceAll(text, l.Dir+"/_torchwick/reduce/", "torchwick/reduce/")
 	for line := range strings.Lines(text) {
 		if !strings.Contains(line, `File "`+l.Dir+"/") {
 			kept.WriteString(strings.NewReplacer(l.CodeDir+"/", "", l.sdkDir()+"/", "").Replace(line))

@@ -6,6 +6,7 @@ package ranks
 
 import (
 	"fmt"
+	"log/slog"
 	"maps"
 	"os"
 	"slices"
@@ -59,6 +60,8 @@ type Config struct {
 	// Ranks is how many this executor runs.
 	Ranks int
 	MPI   bool
+	// FastReduce gives Python ranks what they need to exchange gradients through shared memory.
+	FastReduce bool
 	// StopGrace is the time between SIGTERM and SIGKILL.
 	StopGrace time.Duration
 	// Spool is a local folder for the stack dumps.
@@ -120,8 +123,21 @@ func NewGroup(config Config) *Group {
 // Start starts the ranks. masterSocket is for rank 0 to host the rendezvous on, and is nil on other executors.
 // After an error, the ranks that were started before it run on until Stop.
 func (g *Group) Start(attempt launch.Attempt, masterSocket *os.File) error {
+	var exchange *launch.Exchange
+	if g.config.FastReduce && g.config.Launcher.IsPython() {
+		var err error
+		exchange, err = launch.NewExchange(g.config.Ranks)
+		if err != nil {
+			slog.Warn("the ranks get no shared memory for their gradients", "error", err)
+		} else {
+			defer exchange.Close()
+		}
+	}
 	for local := range g.config.Ranks {
 		files := map[string]*os.File{}
+		if exchange != nil {
+			exchange.AddTo(files, local)
+		}
 		if g.config.Launcher.IsPython() {
 			files["counters"] = g.config.Counters.File
 			if g.config.Inotify != nil {
@@ -252,6 +268,7 @@ func (g *Group) readCounters() {
 	for local, r := range g.ranks {
 		r.report.Steps = counters.Steps(local)
 		r.report.Busy = counters.Busy(local)
+		r.report.Spent = counters.Spent(local)
 		g.extraOptimizerSteps += counters.InRound(local)
 	}
 }

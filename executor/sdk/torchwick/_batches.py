@@ -15,6 +15,7 @@ from ._position import Pass
 from ._reading import Reading
 from ._rows import DataError
 from ._schedule import NO_REST, PassSchedule, Shape
+from ._timing import counts_as_data
 from ._tracker import tracker
 
 
@@ -55,6 +56,7 @@ class Batches:
         self.look_at_worker()
         return self
 
+    @counts_as_data
     def __next__(self) -> dict[str, Any]:
         reading = self.begin()
         if reading.is_exhausted:

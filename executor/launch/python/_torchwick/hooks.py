@@ -1,6 +1,6 @@
 """What a rank adds to torch: a rendezvous on the agent's socket, a count of steps, a NaN check and a guard for Gloo.
 
-The workers that it starts through multiprocessing get the same.
+The workers that it starts through multiprocessing get the same. Only the rank itself gets the package reduce.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from torchwick import _termination
 
 from . import frameworks, gloo, placeholders, steps, weights
 from .imports import after_import
+from .reduce.channels import Channels
 
 if TYPE_CHECKING:
     from types import ModuleType
@@ -24,14 +25,19 @@ if TYPE_CHECKING:
 rendezvous: object = None
 
 
-def install(agent: Link, files: dict[str, int], slot: int) -> None:
+def install(agent: Link, files: dict[str, int], slot: int, no_fast_reduce: str) -> None:
     rounds = steps.RankRounds(agent, files["counters"], slot, files.get("watch"))
     address = os.environ["MASTER_ADDR"]
     port = int(os.environ["MASTER_PORT"])
     has_listener = "listener" in files
+    channels = Channels(files)
 
     def attach(torch: ModuleType) -> None:
         attach_to_torch(rounds)
+        if torch.distributed.is_available():
+            from .reduce.ddp import FastReduce
+
+            FastReduce(channels, no_fast_reduce).attach()
         if has_listener and torch.distributed.is_available():
             host_rendezvous(address, port, files["listener"])
             os.register_at_fork(after_in_child=lambda: join_rendezvous(port))

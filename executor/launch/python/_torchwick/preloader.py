@@ -20,7 +20,8 @@ from . import freshness, packages, rank, teardown, versions
 
 CONTROL_FD = 3
 MAX_MESSAGE = 1 << 16
-MAX_FDS = 16
+# The most that Linux passes in one message.
+MAX_FDS = 253
 PR_SET_PDEATHSIG = 1
 
 

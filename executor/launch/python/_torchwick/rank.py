@@ -33,6 +33,7 @@ class Program(NamedTuple):
     own: list[str]
     late_variables: list[str]
     needs_torch: bool
+    no_fast_reduce: str
 
     def take_over_interpreter(self) -> None:
         """Comes before any import of torch, so that those see what they would see under the script."""
@@ -87,7 +88,7 @@ def run(program: Program, spec: Spec) -> None:
     faulthandler.register(signal.SIGURG, files["stacks"])
     faulthandler.enable(2, all_threads=False)
     agent = link.Link(files["link"])
-    hooks.install(agent, files, spec.slot)
+    hooks.install(agent, files, spec.slot, program.no_fast_reduce)
     try:
         program.execute()
     except SystemExit:

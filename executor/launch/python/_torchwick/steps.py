@@ -6,11 +6,11 @@ import mmap
 import os
 import select
 import threading
-import time
 import weakref
 from typing import TYPE_CHECKING, Any
 
 from . import weights
+from .clock import StepClock
 
 if TYPE_CHECKING:
     from .link import Link
@@ -20,6 +20,9 @@ GENERATION = 0
 STEPS = 0
 BUSY = 1
 IN_ROUND = 2
+TOTAL = 4
+DATA = 5
+EXCHANGE = 6
 
 
 def busy_threads() -> list[dict[str, Any]]:
@@ -81,8 +84,12 @@ class RankRounds(Rounds):
         # No generation is negative, so the first step is always reported to the agent.
         self._generation = -1
         self._has_peers = os.environ["WORLD_SIZE"] != "1"
-        self._step_began = self._gradients_done = 0
+        self._clock = StepClock()
         os.register_at_fork(after_in_child=self._stepped.clear)
+
+    def attach(self) -> None:
+        super().attach()
+        self._clock.attach()
 
     def before_step(self, *_: object) -> None:
         super().before_step()
@@ -113,20 +120,9 @@ class RankRounds(Rounds):
     def _count_step(self, optimizer: Any) -> None:
         steps = self._counters[self._slot + STEPS] + 1
         self._counters[self._slot + STEPS] = steps
-        if self._gradients_done > self._step_began > 0:
-            self._counters[self._slot + BUSY] += self._gradients_done - self._step_began
         if steps == 1:
             self._agent.tell(began=True)
         if steps == 1 and self._has_peers:
-            self._time_gradients(optimizer)
-        self._step_began = time.monotonic_ns()
-
-    def _time_gradients(self, optimizer: Any) -> None:
-        """The first parameter gets its gradient about last, and DDP waits for peers only after that."""
-        parameters = (p for group in optimizer.param_groups for p in group["params"])
-        first = next((p for p in parameters if p.requires_grad and p.is_leaf), None)
-        if first is not None:
-            first.register_post_accumulate_grad_hook(self._after_gradient)
-
-    def _after_gradient(self, _: object) -> None:
-        self._gradients_done = time.monotonic_ns()
+            self._clock.watch_gradients(optimizer)
+        for word, spent in zip((TOTAL, BUSY, DATA, EXCHANGE), self._clock.end_step()):
+            self._counters[self._slot + word] += spent

@@ -13,7 +13,7 @@ import sys
 SWITCH = "TORCHWICK_TEARDOWN_PATCHES"
 
 # Major and minor versions, both ends included. Before NEWEST_TORCH is raised, check that the new release still has the
-# private names that gloo.py uses, and that its C++ destructors do nothing but free memory.
+# private names that gloo.py and the package reduce use, and that its C++ destructors only free memory.
 OLDEST_TORCH = (2, 1)
 NEWEST_TORCH = (2, 13)
 
@@ -29,8 +29,10 @@ def major_minor(version: str) -> tuple[int, int]:
 
 def may_patch_torch() -> bool:
     """It is false if torch has not been imported."""
-    if os.environ.get(SWITCH) == "0":
-        return False
+    return os.environ.get(SWITCH) != "0" and is_known_torch()
+
+
+def is_known_torch() -> bool:
     version = str(getattr(sys.modules.get("torch"), "__version__", ""))
     return OLDEST_TORCH <= major_minor(version) <= NEWEST_TORCH
 
