@@ -14,10 +14,10 @@ import (
 	"torchwick/bridge/api"
 )
 
-func TestBatches(t *testing.T) {
+func TestBatchesAndIds(t *testing.T) {
 	s := parallelSandbox(t)
 	s.setenv("PYTHONPATH="+filepath.Join(root, "executor", "sdk"), "OMP_NUM_THREADS=1")
-	s.exec("python", "-B", "-m", "unittest", "test_batches").exits(0).says("Ran 14 tests")
+	s.exec("python", "-B", "-m", "unittest", "test_batches", "test_ids").exits(0).says("Ran 20 tests")
 }
 
 // writeUnevenTables writes the table "one", of a single file, and "many", of so many tiny or empty files and a large

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"maps"
 	"os"
 	"path/filepath"
@@ -27,6 +28,8 @@ func baseEnv(c Config) map[string]string {
 		}
 	}
 	maps.Copy(env, c.Account)
+	// A large table's gradient is allocated anew in every step, and with huge pages that takes far fewer page faults.
+	env["GLIBC_TUNABLES"] = cmp.Or(env["GLIBC_TUNABLES"], "glibc.malloc.hugetlb=1")
 	threads := strconv.Itoa(c.Work.Threads)
 	for _, name := range []string{"MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"} {
 		delete(env, name) // Each would override OMP_NUM_THREADS.

@@ -265,7 +265,7 @@ class Session(unittest.TestCase):
         frame.write.partitionBy("p").parquet(f"file://{TOP}/ids")
         with unittest.mock.patch.dict(os.environ, TORCHWICK_DATA=str(TOP / "ids")):
             (batch,) = torchwick.batches(10**6, frame.columns, hash=counts)
-            with self.assertRaisesRegex(torchwick.DataError, "hash names s, which is no column of the batch"):
+            with self.assertRaisesRegex(torchwick.DataError, "the ids in s are no column of the batch"):
                 next(torchwick.batches(9, "id", hash={"s": 9}))
         for name in ("texts", "ids"):
             batch[name] = [part.tolist() for part in batch[name][0].tensor_split(batch[name][1][1:-1])]

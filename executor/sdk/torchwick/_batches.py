@@ -17,6 +17,7 @@ from ._rows import DataError
 from ._schedule import NO_REST, PassSchedule, Shape
 from ._timing import counts_as_data
 from ._tracker import tracker
+from ._vocabulary import Vocabulary
 
 
 class Batches:
@@ -138,6 +139,7 @@ def batches(
     fill: Any = None,
     masks: Sequence[str] | None = None,
     hash: Mapping[str, int] | None = None,
+    vocabulary: Mapping[str, Vocabulary] | None = None,
     data: str | None = None,
     name: str | None = None,
     prefetch: int = 0,
@@ -150,8 +152,8 @@ def batches(
 
     A list is (values, offsets), with one offset more than there are rows, and strings are a list. fill takes the
     place of nulls: one value, or one for each column. masks adds a boolean NAME.is_null for those columns.
-    hash={NAME: n} turns a column's strings or integers into Spark's pmod(xxhash64(NAME), n).
-    A thread reads prefetch batches ahead.
+    hash={NAME: n} turns a column's strings or integers into Spark's pmod(xxhash64(NAME), n), and
+    vocabulary={NAME: v} into their rows in a Vocabulary. A thread reads prefetch batches ahead.
 
     data names one of the job's datasets, in place of its own data. The pass is called name, or else after that dataset,
     or "train".
@@ -174,9 +176,9 @@ def batches(
         masks = [masks] if isinstance(masks, str) else list(masks or ())
         shard = _rows.shard(data)
         check_shape(shard, shape)
-        from ._columns import Converter
+        from ._columns import Converter, encoders_for
 
-        converter = Converter(shard, columns or shard.columns, fill, masks, dict(hash or {}))
+        converter = Converter(shard, columns or shard.columns, fill, masks, encoders_for(hash or {}, vocabulary or {}))
         batcher = Batcher(converter, seed if shuffle else None)
     except Exception as error:
         if _world.has_agent() and _rows.is_given():

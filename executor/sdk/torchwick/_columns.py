@@ -15,21 +15,34 @@ from ._fields import Field, Fields
 from ._leaves import leaves_of
 from ._names import Path
 from ._rows import DataError, Shard, Span
-from ._selection import Output, Shape
+from ._selection import Encoder, Output, Shape
+from ._vocabulary import Vocabulary
+
+
+def encoders_for(buckets: Mapping[str, int], vocabularies: Mapping[str, Any]) -> dict[str, Encoder]:
+    """Takes the arguments hash and vocabulary."""
+    encoders: dict[str, Encoder] = {name: _hashing.Buckets(count) for name, count in buckets.items()}
+    for name, vocabulary in vocabularies.items():
+        if name in encoders:
+            raise ValueError(f"both hash and vocabulary name {name}: leave it out of one")
+        if not isinstance(vocabulary, Vocabulary):
+            raise TypeError(f"vocabulary needs a torchwick.Vocabulary for {name}, unlike {type(vocabulary).__name__}")
+        encoders[name] = vocabulary.known
+    return encoders
 
 
 class Converter:
     """Holds what is the same for all files. It looks at their schemas only once rows are wanted."""
 
     def __init__(
-        self, shard: Shard, columns: list[str] | None, fill: Any, masks: list[str], buckets: Mapping[str, int]
+        self, shard: Shard, columns: list[str] | None, fill: Any, masks: list[str], encoders: Mapping[str, Encoder]
     ) -> None:
         _selection.check_names(columns, masks, shard)
         self.shard = shard
         self.columns = columns
         self.fill = fill
         self.masks = masks
-        self.buckets = buckets
+        self.encoders = encoders
         # The width of each column of vectors, and a file that has it.
         self.widths: dict[Path, tuple[int, str]] = {}
 
@@ -43,7 +56,7 @@ class Converter:
     @functools.cached_property
     def outputs(self) -> list[Output]:
         outputs = _selection.select(self.schema, self.columns, self.fill, self.masks)
-        return _selection.with_buckets(outputs, self.schema, self.buckets)
+        return _selection.with_encoders(outputs, self.schema, self.encoders)
 
     def names_read(self) -> list[str]:
         """The columns and fields that are read, for the agent to fetch ahead."""
@@ -116,8 +129,8 @@ class FileReader:
             raise DataError(f"the column {output.name} cannot be read as {output.type}: {error}") from None
 
     def values(self, output: Output, array: Any) -> Any:
-        if output.buckets:
-            return _hashing.buckets(array, output.type, output.buckets)
+        if output.encoder is not None:
+            return output.encoder.encode(array, output.type)
         values = _values.convert(array, output.type)
         if output.node.key in self.julian:
             values = _calendar.to_gregorian(values, output.type)
@@ -148,9 +161,9 @@ class FileReader:
             return numpy.full(rows, text is None)
         if output.is_ragged:
             raise DataError(f"the column {output.name} is a folder here, and a list in {output.node.forms[0].file}")
-        if output.buckets:
+        if output.encoder is not None:
             known = None if text is None else _values.parse(text, output.type)
-            return self.values(output, pyarrow.array([known])).repeat(rows)
+            return self.values(output, pyarrow.repeat(known, rows))
         value = self.filler(output) if text is None else _values.parse(text, output.type)
         return numpy.full(rows, value, _values.dtype_of(output.type))
 

@@ -5,12 +5,15 @@ That is XXH64 with the seed 42, of a string's bytes, or of an integer's four or 
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy
 import pyarrow
 
 from . import _values
+from ._rows import DataError
+from ._selection import Output
 
 SEED = 42
 P1, P2, P3, P4, P5 = map(
@@ -24,7 +27,30 @@ TYPES = {*WIDTHS, "string", "binary"}
 CHUNK = 1 << 13
 
 
-def buckets(array: Any, kind: str, count: int) -> Any:
+class Buckets:
+    """The encoder for hash={name: count}."""
+
+    def __init__(self, count: int) -> None:
+        self.count = operator.index(count)
+
+    def check(self, name: str, output: Output) -> None:
+        if not 0 < self.count < 2**63:
+            raise ValueError(f"hash needs a number of buckets from 1 up for {name}, unlike {self.count}")
+        if output.type not in TYPES:
+            raise DataError(f"the column {name} is {output.type}, and only strings and integers can be hashed")
+        if not output.node.forms and output.type != "string":
+            raise DataError(
+                f"the column {name} is a partition folder of integers, which Spark may hash as int or as long: "
+                "read it through data.sql"
+            )
+
+    def encode(self, array: Any, kind: str) -> Any:
+        found = hashes(array, kind)
+        # numpy divides by one number far faster than it takes a remainder.
+        return found - found // self.count * self.count
+
+
+def hashes(array: Any, kind: str) -> Any:
     """A null leaves Spark's hash at its seed."""
     found = numpy.full(len(array), SEED, numpy.int64)
     if array.null_count < len(array):
@@ -32,8 +58,7 @@ def buckets(array: Any, kind: str, count: int) -> Any:
             found[start : start + CHUNK] = hash_values(array[start : start + CHUNK], kind).view(numpy.int64)
     if array.null_count:
         found[_values.null_mask(array)] = SEED
-    # numpy divides by one number far faster than it takes a remainder.
-    return found - found // count * count
+    return found
 
 
 def hash_values(array: Any, kind: str) -> Any:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import collections
 import enum
-import operator
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from . import _hashing, _names
+from . import _names
 from ._rows import DataError, Shard
 from ._schema import Form, Node, Schema
 
@@ -17,6 +16,16 @@ class Shape(enum.Enum):
     VALUES = enum.auto()
     VECTORS = enum.auto()
     MASK = enum.auto()
+
+
+class Encoder(Protocol):
+    """Turns a column of ids into row numbers."""
+
+    def check(self, name: str, output: Output) -> None:
+        """Raises if the column does not suit it."""
+
+    def encode(self, array: Any, kind: str) -> Any:
+        """Takes a flat Arrow array, which may have nulls, and returns a numpy array of int64."""
 
 
 class Output(NamedTuple):
@@ -35,8 +44,7 @@ class Output(NamedTuple):
     has_mask_of_values: bool = False
     # For vectors, a file's form that tells their width.
     sized: Form | None = None
-    # How many buckets its values are hashed into, or 0.
-    buckets: int = 0
+    encoder: Encoder | None = None
 
 
 def check_names(columns: list[str] | None, masks: list[str], shard: Shard) -> None:
@@ -69,25 +77,16 @@ def select(schema: Schema, columns: list[str] | None, fill: Any, masks: list[str
     return outputs
 
 
-def with_buckets(outputs: list[Output], schema: Schema, counts: Mapping[str, int]) -> list[Output]:
-    """Marks the outputs that hash names."""
-    by_node = {schema.find(name): (name, operator.index(count)) for name, count in counts.items()}
-    for node, (name, count) in by_node.items():
+def with_encoders(outputs: list[Output], schema: Schema, encoders: Mapping[str, Encoder]) -> list[Output]:
+    by_node = {}
+    for name, encoder in encoders.items():
+        node = schema.find(name)
         own = [output for output in outputs if output.node is node and output.shape is Shape.VALUES]
-        if not 0 < count < 2**63:
-            raise ValueError(f"hash needs a number of buckets from 1 up for {name}, unlike {count}")
         if not own:
-            raise DataError(f"hash names {name}, which is no column of the batch: add it to columns, or name a field")
-        if own[0].type not in _hashing.TYPES:
-            raise DataError(f"the column {name} is {own[0].type}, and only strings and integers can be hashed")
-        if not node.forms and own[0].type != "string":
-            raise DataError(
-                f"the column {name} is a partition folder of integers, which Spark may hash as int or as long: "
-                "read it through data.sql"
-            )
-    return [
-        output._replace(buckets=by_node[output.node][1]) if output.node in by_node else output for output in outputs
-    ]
+            raise DataError(f"the ids in {name} are no column of the batch: add it to columns, or name a field")
+        encoder.check(name, own[0])
+        by_node[node] = encoder
+    return [output._replace(encoder=by_node.get(output.node)) for output in outputs]
 
 
 def spelling(name: str, node: Node) -> str:

@@ -11,7 +11,7 @@ import pyarrow
 import pyarrow.parquet
 
 from .. import _arrays, _footers
-from .._columns import Converter, FileReader
+from .._columns import Converter, FileReader, encoders_for
 from .._fields import Fields
 from .._rows import Shard, Span, naming
 
@@ -28,7 +28,8 @@ class FrameConverter:
         forms = [form._replace(all_null=form.type == "null")._asdict() for form in _footers.describe(file)]
         described = [{name: value for name, value in form.items() if name != "file"} for form in forms]
         shard = Shard("", 0, {}, [], schemas=[{"file": ORIGIN, "columns": described}])
-        self.converter = Converter(shard, request["columns"], request["fill"], request["masks"], request["hash"])
+        encoders = encoders_for(request["hash"], {})
+        self.converter = Converter(shard, request["columns"], request["fill"], request["masks"], encoders)
         self.reader = FileReader(self.converter, file, Span("", ORIGIN, 0, 0, {}))
         self.read = sorted({output.node.path[0] for output in self.converter.outputs})
 
