@@ -72,7 +72,7 @@ test: test-tools
 # With the tests named TestLong, which are too slow for every change. A workflow runs this every night.
 test-all: export E2E_RACE_EVERYWHERE := 1
 test-all: test-tools
-	scripts/setup iceberg mlflow airflow airflow2 oldest-spark newest-spark notebook
+	scripts/setup iceberg mlflow airflow airflow2 oldest-spark newest-spark notebook torchrec
 	$(FULL_TEST) -timeout 120m ./...
 
 # Each end-to-end test's own time, slowest first. The times that `go test` prints include the wait for a lane.
@@ -122,4 +122,5 @@ lint: runtime
 	$(MYPY)
 	$(MYPY) --no-explicit-package-bases examples/ctr
 	$(MYPY) --no-explicit-package-bases examples/recommender
+	$(MYPY) --no-explicit-package-bases examples/torchrec
 	$(LINT)/shellcheck --external-sources $(SHELL_SCRIPTS)

@@ -57,8 +57,9 @@ var weights = regexp.MustCompile(`done at \d+ with \w+`)
 func TestARankThatDiesRestartsInPlaceFromTheLastWholeSave(t *testing.T) {
 	s := racingSandbox(t)
 	const job = "--nproc-per-node 2 train.py --steps 30"
-	undisturbed := weights.FindString(s.submit(job).exits(0).output())
+	undisturbed := weights.FindString(s.submit(job).exits(0).says("gradients through shared memory").output())
 	s.NotEmpty(undisturbed)
+	s.Positive(s.status().StepTime().Exchange)
 	s.EqualValues(30, s.lastCheckpoint().Step)
 
 	c := s.submit(job, "--fault kill:1:7:0 --fault half-save:0:13:1 --fault bus:1:22:2").exits(0)

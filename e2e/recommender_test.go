@@ -60,7 +60,10 @@ func TestTheRecommenderLearns(t *testing.T) {
 	status := s.trainRecommender(2, "--nproc-per-node 1", []string{"--set", "args=[--table-rows, 65536]"})
 	s.Greater(float64(status.Windows[1].Metrics["auc"]), 0.65)
 	s.Contains(status.Windows[1].Metrics, "baseline_auc")
-	s.Less(s.bytesIn(filepath.Join(s.store, "recommender")), int64(80<<20), "the state has 64 MiB")
+	s.Less(s.bytesIn(filepath.Join(s.store, "recommender")), int64(48<<20), "the state has 33 MiB")
+	latest := s.checkpoints("-f", "hourly.yaml")
+	grown := latest[len(latest)-1]
+	s.Less(grown.Written, grown.Bytes/8, "a table that has grown is not stored whole")
 }
 
 func TestLongTheRecommenderAtFullSize(t *testing.T) {
@@ -70,9 +73,9 @@ func TestLongTheRecommenderAtFullSize(t *testing.T) {
 	status := s.trainRecommender(3)
 	s.Greater(float64(status.Windows[2].Metrics["auc"]), 0.75)
 	s.run("checkpoints", "verify", "-f", "hourly.yaml")
-	s.Less(s.bytesIn(filepath.Join(s.store, "recommender")), int64(600<<20), "the state has 512 MiB")
+	s.Less(s.bytesIn(filepath.Join(s.store, "recommender")), int64(330<<20), "the state has 260 MiB")
 	s.recommendsByGenre()
-	s.InDelta(256<<20, s.bytesIn(filepath.Join(s.dir, "served")), 1<<20, "the optimizer is not served")
+	s.InDelta(130<<20, s.bytesIn(filepath.Join(s.dir, "served")), 2<<20, "the optimizer is not served")
 }
 
 func TestLongRatingsBecomeHoursWithTheirHistory(t *testing.T) {

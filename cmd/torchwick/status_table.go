@@ -86,6 +86,9 @@ func tabulateTraining(table io.Writer, status api.Status) {
 		}
 		fmt.Fprintln(table)
 	}
+	if status.StepTime().Total() > 0 {
+		fmt.Fprintf(table, "a step\t%s\n", status.StepTime())
+	}
 	label := "survived"
 	if status.State == api.Failed {
 		label = "restarted after"

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from model import DEFAULT_ROWS, TwoTowers, hashed, new_optimizer
+from model import DEFAULT_USER_ROWS, TwoTowers, new_optimizer
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -31,13 +33,13 @@ def loss_of(model: nn.Module, batch: dict[str, Any]) -> Tensor:
     return losses.masked_fill(batch["held_out"], 0).mean()
 
 
-def auc(model: TwoTowers, name: str) -> float:
+def auc(model: TwoTowers, batches: Iterable[dict[str, Any]]) -> float:
     """How often a user's own item beats a different item of the same batch. Chance gives 0.5."""
     counts = torch.zeros(2, dtype=torch.float64)
     with torch.no_grad():
-        for batch in torchwick.batches(1024, COLUMNS, name=name):
+        for batch in batches:
             scores = scores_of(model, batch)
-            items = hashed(batch["item"], model.items)
+            items = batch["item"]
             pairs = batch["held_out"][:, None] & (items[:, None] != items)
             wins = pairs & (scores.diagonal()[:, None] > scores)
             counts += torch.stack([wins.sum(), pairs.sum()])
@@ -47,31 +49,43 @@ def auc(model: TwoTowers, name: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--table-rows", type=int, default=DEFAULT_ROWS, help="in each of the two tables")
+    parser.add_argument("--table-rows", type=int, default=DEFAULT_USER_ROWS, help="that the users are hashed into")
     parser.add_argument("--batch-size", type=int, default=256)
     parser.add_argument("--save-every", type=int, default=500, help="steps")
     args = parser.parse_args()
 
     dist.init_process_group("gloo")
     torch.manual_seed(0)
-    model = TwoTowers(args.table_rows)
+    state = torchwick.load()
+
+    # An item gets a row of its own once it occurs twice in an hour, so the items' table grows from hour to hour.
+    items = torchwick.Vocabulary(min_count=2)
+    if state:
+        items.load_state_dict(state["items"])
+    items.learn("item", "history")
+    batches = functools.partial(
+        torchwick.batches, columns=COLUMNS, hash={"user": args.table_rows}, vocabulary={"item": items, "history": items}
+    )
+
+    model = TwoTowers(args.table_rows, len(items))
     optimizer = new_optimizer(model)
     step = 0
-    state = torchwick.load()
     if state:
-        model.load_state_dict(state["model"])
-        optimizer.load_state_dict(state["optimizer"])
+        if len(state["model"]["users.weight"]) != args.table_rows:
+            parser.error("--table-rows must stay as it was, since it decides which row each user has")
+        torchwick.load_grown(state, model=model, optimizer=optimizer)
         step = state["step"]
     del state
     # After a restart the model is no longer the parent, and the checkpoint has kept this report.
     if os.environ.get("TORCHWICK_START") == "warm":
-        torchwick.report(baseline_auc=auc(model, "score the parent"))
+        torchwick.report(baseline_auc=auc(model, batches(1024, name="score the parent")))
 
     def save() -> None:
-        torchwick.save({"model": model.state_dict(), "optimizer": optimizer.state_dict(), "step": step}, step=step)
+        parts = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "items": items.state_dict()}
+        torchwick.save({**parts, "step": step}, step=step)
 
     parallel = DistributedDataParallel(model)
-    for batch in torchwick.batches(args.batch_size, COLUMNS, shuffle=True):
+    for batch in batches(args.batch_size, shuffle=True):
         loss = loss_of(parallel, batch)
         optimizer.zero_grad()
         torch.autograd.backward(loss)
@@ -82,7 +96,7 @@ def main() -> None:
             save()
     # Saved before it is scored, so that a restart scores all the rows again.
     save()
-    torchwick.report(auc=auc(model, "score the model"))
+    torchwick.report(auc=auc(model, batches(1024, name="score the model")))
     dist.barrier()
     dist.destroy_process_group()
 

@@ -1,9 +1,6 @@
 package launch
 
 import (
-	"cmp"
-	"os"
-	"os/exec"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -12,12 +9,7 @@ import (
 )
 
 func TestTheTeardownPatchesKeepToTheirVersionsAndSwitch(t *testing.T) {
-	python := cmp.Or(os.Getenv("PYSPARK_PYTHON"), "../../.tools/runtime/bin/python")
-	tests := exec.CommandContext(t.Context(), python, "-m", "unittest", "test_teardown")
-	tests.Env = append(os.Environ(), "PYTHONPATH=python:testdata", "PYTHONDONTWRITEBYTECODE=1")
-	output, err := tests.CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	require.Contains(t, string(output), "Ran 4 tests")
+	require.Contains(t, runPythonTests(t, "test_teardown"), "Ran 4 tests")
 }
 
 // The preloader patches libc before any rank exists, so the variable must not be among those that come with a rank.

@@ -39,6 +39,8 @@ var benchmarks = map[string]func(*bench){
 	"stream-bytes":      streamBytes,
 	"stream-rate":       streamRate,
 	"supervision":       supervision,
+	"reduce":            reduce,
+	"allocator":         allocator,
 	"useful":            useful,
 	"scale":             scale,
 	"year":              year,

@@ -1,12 +1,13 @@
 """Measures DDP's steps a second on recommenders. It knows nothing of torchwick.
 
-reduce.py [--no-exchange] SECONDS [MODEL...]
+reduce.py [--no-exchange] [--pin] SECONDS [MODEL...]
 """
 
 from __future__ import annotations
 
 import argparse
 import itertools
+import os
 import resource
 import time
 from typing import Any, NamedTuple
@@ -90,10 +91,13 @@ def steps_per_second(shape: Shape, seconds: float, exchanges: bool) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--no-exchange", action="store_true")
+    parser.add_argument("--pin", action="store_true", help="bind each rank to a core")
     parser.add_argument("seconds", type=float)
     parser.add_argument("models", nargs="*", default=list(SHAPES))
     arguments = parser.parse_args()
     dist.init_process_group("gloo")
+    if arguments.pin:
+        os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[dist.get_rank()]])
     torch.manual_seed(dist.get_rank())
     for name in arguments.models:
         rate = steps_per_second(SHAPES[name], arguments.seconds, not arguments.no_exchange)

@@ -37,7 +37,7 @@ example = runpy.run_path(args.model)
 # The state has two tables, and Adagrad's sums for each.
 rows = (args.mebibytes << 20) // (4 * example["WIDTH"] * 4)
 with torch.device(args.device):
-    model = example["TwoTowers"](rows)
+    model = example["TwoTowers"](rows, rows)
 optimizer = example["new_optimizer"](model)
 loaded = torchwick.load()
 if loaded:
@@ -46,7 +46,7 @@ if loaded:
 state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
 weights = [model.users.weight, model.items.weight]
 tables = [*(weight.detach() for weight in weights), *(optimizer.state[weight]["sum"] for weight in weights)]
-ids = [str(number) for number in range(BATCH)]
+ids = torch.randint(rows, (BATCH,), device=args.device)
 saves = 0
 pending: Any = None
 
@@ -61,7 +61,7 @@ def measure(name: str, work: Callable[[], object]) -> None:
 
 def step() -> None:
     """Always trains the same few rows, so that change_rows alone decides how much has changed."""
-    scores = model(ids, ids, torch.arange(BATCH + 1), ids)
+    scores = model(ids, ids, torch.arange(BATCH + 1, device=args.device), ids)
     loss = torch.nn.functional.cross_entropy(scores, torch.arange(BATCH, device=args.device))
     optimizer.zero_grad()
     torch.autograd.backward(loss)

@@ -131,7 +131,23 @@ function figures(status, heard) {
       figure(status.restarts, "restarts", status.restarts ? "rejected" : ""),
       figure(status.commits?.count ?? status.checkpoints.length, "checkpoints"),
     ),
+    stepTime(ranks),
     survived(status).map((failure) => el("p.faint", `Survived at step ${failure.step}: ${failure.message}`)),
+  );
+}
+
+function stepTime(ranks) {
+  const times = ranks.map((rank) => rank.step_time).filter(Boolean);
+  const mean = (part) => times.reduce((sum, time) => sum + time[part], 0) / times.length;
+  const total = mean("data") + mean("compute") + mean("exchange");
+  const share = (part) => `${Math.round((100 * mean(part)) / total)}%`;
+  return (
+    total > 0 &&
+    el(
+      "p.step-time",
+      `A step takes ${number(1000 * total)} ms: ${share("data")} waiting for data, ${share("compute")} computing, ` +
+        `${share("exchange")} exchanging gradients.`,
+    )
   );
 }
 
