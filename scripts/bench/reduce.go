@@ -14,8 +14,8 @@ const (
 )
 
 func torchrun(ranks int, env ...string) []string {
-	command := []string{"torchrun", "--standalone", "--local-addr", "localhost", "--nproc-per-node", strconv.Itoa(ranks)}
-	return slices.Concat([]string{"env", "OMP_NUM_THREADS=1"}, env, command, []string{work("reduce.py")})
+	argv := []string{"torchrun", "--standalone", "--local-addr", "localhost", "--nproc-per-node", strconv.Itoa(ranks)}
+	return slices.Concat([]string{"env", "OMP_NUM_THREADS=1"}, env, argv, []string{work("reduce.py")})
 }
 
 // inTurn runs the commands one after another, for so many rounds, and gathers what each has measured.

@@ -26,6 +26,7 @@ from _torchwick.reduce.ddp import FastReduce
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.nn.parallel import DistributedDataParallel as DDP
+
 from torchwick._timing import waits
 
 SEED = int(os.environ.get("SEED", "0"))

@@ -39,7 +39,8 @@ class StepClock:
 
         # TorchRec's optimizers also list sharded tables, which get no gradient.
         listed = (p for group in optimizer.param_groups for p in group["params"])
-        first = next((p for p in listed if isinstance(p, torch.nn.Parameter) and p.requires_grad and p.is_leaf), None)
+        parameters: Any = (p for p in listed if isinstance(p, torch.nn.Parameter))
+        first = next((p for p in parameters if p.requires_grad and p.is_leaf), None)
         if first is not None:
             first.register_post_accumulate_grad_hook(self._after_gradient)
 

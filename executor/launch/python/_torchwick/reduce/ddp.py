@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
+
 from torchwick import _world
 
 from .. import teardown
@@ -63,7 +64,8 @@ class FastReduce:
             return
         hook = self._make_hook(ddp)
         # Without this, a compiled training step would have torch try to compile the hook as well.
-        self._register(ddp.reducer, hook, torch.compiler.disable(type(hook).run))
+        run = torch.compiler.disable(type(hook).run)  # type: ignore[no-untyped-call]
+        self._register(ddp.reducer, hook, run)
         self._hooks[ddp.reducer] = hook
 
     def _why_not_on_this_rank(self, ddp: Any) -> str:
@@ -135,7 +137,7 @@ class FastReduce:
 
         def register_scripts_builtin(reducer: Any, comm_hook_type: Any) -> None:
             compresses = comm_hook_type.name == "FP16_COMPRESS"
-            twin = default_hooks.fp16_compress_hook if compresses else default_hooks.allreduce_hook
+            twin: Any = default_hooks.fp16_compress_hook if compresses else default_hooks.allreduce_hook
             if not replace_ours(reducer, functools.partial(twin, dist.group.WORLD)):
                 register_builtin(reducer, comm_hook_type)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+
 from torchwick import _timing
 
 from .exchange import Exchange, Finish

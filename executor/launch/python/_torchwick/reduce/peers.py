@@ -16,7 +16,6 @@ import select
 import struct
 import time
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
@@ -105,7 +104,7 @@ class Peers:
         for start in range(0, max(lengths), room):
             if start > 0:
                 outboxes, _ = self._post(tensor[start : start + room], len(tensor))
-            for outbox, part in zip(outboxes, joined.split(lengths)):
+            for outbox, part in zip(outboxes, torch.split(joined, lengths)):
                 piece = part[start : start + room]
                 piece.copy_(outbox[: len(piece)])
         return joined
@@ -115,9 +114,9 @@ class Peers:
         outboxes[self.local_rank][: len(piece)].copy_(piece)
         return outboxes, self._meet(number)
 
-    def _pieces(self, tensor: torch.Tensor) -> Any:
+    def _pieces(self, tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
         length = min(PIECE_BYTES, self._outbox_bytes) // tensor.element_size()
-        return (tensor,) if len(tensor) <= length else tensor.split(length)
+        return (tensor,) if len(tensor) <= length else torch.split(tensor, length)
 
     def _next_outboxes(self, dtype: torch.dtype) -> tuple[torch.Tensor, ...]:
         """Returns the outboxes whose turn it is, one for each rank."""
