@@ -8,6 +8,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.distributed.checkpoint.state_dict_loader import load as dcp_load
+from torch.distributed.checkpoint.state_dict_saver import save as dcp_save
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, PoolingType
 from torchrec.distributed import DistributedModelParallel
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
@@ -77,14 +79,19 @@ def main() -> None:
     def describe(step: int) -> dict[str, Any]:
         return {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "step": step}
 
-    # On another number of ranks the planner places the tables anew, and like shows load where.
-    state = torchwick.load(like=describe(0))
+    def save(step: int) -> None:
+        with torchwick.checkpoint(step) as folder:
+            dcp_save(describe(step), checkpoint_id=folder)
+
+    # A table's optimizer state is listed only by the rank that has the table. DCP can move it to another.
     step = 0
-    if state:
+    folder = torchwick.load_folder()
+    if folder:
+        state = describe(step)
+        dcp_load(state, checkpoint_id=folder)
         model.load_state_dict(state["model"])
         optimizer.load_state_dict(state["optimizer"])
         step = state["step"]
-    del state
 
     buckets = {feature: args.table_rows for features in FEATURES.values() for feature in features}
     for batch in torchwick.batches(args.batch_size, list(buckets), hash=buckets, shuffle=True):
@@ -95,8 +102,8 @@ def main() -> None:
         step += 1
         torchwick.report(loss=loss)
         if step % args.save_every == 0:
-            torchwick.save(describe(step), step=step)
-    torchwick.save(describe(step), step=step)
+            save(step)
+    save(step)
     dist.barrier()
     dist.destroy_process_group()
 
