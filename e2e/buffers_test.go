@@ -38,7 +38,7 @@ assert torchwick.load()["weight"].eq(3).all()
 expect(2, "the second save")
 `
 
-func TestBuffersAreReadyBeforeTheSavesThatNeedThem(t *testing.T) {
+func TestLongBuffersAreReadyBeforeTheSavesThatNeedThem(t *testing.T) {
 	s := parallelSandbox(t)
 	s.write("buffers.py", buffersScript)
 	s.submit("--name first buffers.py").exits(0)

@@ -10,7 +10,7 @@ import (
 	"torchwick/bridge/measure"
 )
 
-func TestPassesOverNamedDatasets(t *testing.T) {
+func TestLongPassesOverNamedDatasets(t *testing.T) {
 	s := parallelSandbox(t)
 	s.setenv("PYTHONPATH="+filepath.Join(root, "executor", "sdk"), "OMP_NUM_THREADS=1")
 	s.exec("python", "-B", "-m", "unittest", "test_datasets").exits(0).says("Ran 5 tests")

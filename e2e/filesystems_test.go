@@ -58,7 +58,7 @@ func TestCommitProtocolInHDFS(t *testing.T) {
 	testCommitProtocol(t, s)
 }
 
-func TestConformanceOfHadoopsOwnClient(t *testing.T) {
+func TestLongConformanceOfHadoopsOwnClient(t *testing.T) {
 	sharedCluster(t)
 	location := openHDFS(t).Location()
 	spark, err := yarn.FindInstallation("")

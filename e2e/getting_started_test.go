@@ -49,7 +49,7 @@ func (s *sandbox) followSteps(page string) {
 	}
 }
 
-func TestGettingStarted(t *testing.T) { parallelSandbox(t).getsStarted() }
+func TestLongGettingStarted(t *testing.T) { parallelSandbox(t).getsStarted() }
 
 func TestLongGettingStartedOnSpark(t *testing.T) { sparkSandbox(t).getsStarted() }
 

@@ -78,7 +78,7 @@ scrape_configs:
 	c.exits(5)
 }
 
-func TestWatchingARunItsStacksAndItsSlowRank(t *testing.T) {
+func TestLongWatchingARunItsStacksAndItsSlowRank(t *testing.T) {
 	s := racingSandbox(t)
 	onTerminal := func(args ...any) *command {
 		line := shellquote.Join(append([]string{s.binary, "--store", s.store}, words(args...)...)...)

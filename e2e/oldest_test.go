@@ -28,7 +28,7 @@ func TestLongFitAndPredictWithTheOldestPythonAndTorch(t *testing.T) {
 	s.inSession(s.sessionOnYARN("client"), "two_ranks").exits(0)
 }
 
-func TestHorovodOnYARNWithTheOldestSparkPythonAndTorch(t *testing.T) {
+func TestLongHorovodOnYARNWithTheOldestSparkPythonAndTorch(t *testing.T) {
 	s := oldestSandbox(t)
 	// Horovod's ranks spin while they wait for each other, so each step is costly where they share cores.
 	fewSteps := []string{"--set", `args=[--steps, 40, --out, "{checkpoint_dir}"]`}

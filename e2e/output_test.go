@@ -15,7 +15,7 @@ func (s *sandbox) peakMemory(pid int) uint64 {
 	return status.VmHWM
 }
 
-func TestAnyOutputIsBytesAndBounded(t *testing.T) {
+func TestLongAnyOutputIsBytesAndBounded(t *testing.T) {
 	s := parallelSandbox(t)
 	s.binary = shippedBinary()
 	s.write("noisy.py", `

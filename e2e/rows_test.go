@@ -95,7 +95,7 @@ func TestEveryKindOfLoopTrainsEachRowOnceThroughARestart(t *testing.T) {
 }
 
 // The long form of this test has every kind of loop.
-func TestLoopsOnTwoExecutorsTrainEachRowOnceThroughARestart(t *testing.T) {
+func TestLongLoopsOnTwoExecutorsTrainEachRowOnceThroughARestart(t *testing.T) {
 	loops := strings.Fields("plain from_saved_epoch folder hidden_epochs folder_unread")
 	s := parallelSandbox(t)
 	status, _ := s.eachRowOnce("2", loops, "--num-executors 2")
@@ -111,7 +111,7 @@ func TestLongEveryKindOfLoopAtOtherSteps(t *testing.T) {
 	}
 }
 
-func TestARestartGivesTheMetricsOfAnUndisturbedRun(t *testing.T) {
+func TestLongARestartGivesTheMetricsOfAnUndisturbedRun(t *testing.T) {
 	// verdicts.py scores its model in so many ways. It is left alone in the first round of them, and dies in the next.
 	const ways = 6
 	s := parallelSandbox(t)

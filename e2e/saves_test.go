@@ -54,7 +54,7 @@ func TestLongWorkersThatAScriptSpawnsAreCountedAndSaved(t *testing.T) {
 	parallelSandbox(t).workersAreCountedAndSaved("spawn")
 }
 
-func TestAShardedStateIsSavedWhole(t *testing.T) {
+func TestLongAShardedStateIsSavedWhole(t *testing.T) {
 	s := parallelSandbox(t)
 	s.submit("--num-executors 2 shards.py").exits(0)
 	s.submit("--resume --nproc-per-node 2 shards.py").exits(0).
@@ -105,7 +105,7 @@ print("has", *hours)
 	c.says("has 00 01")
 }
 
-func TestRetentionThatCannotFinishDecidesNothing(t *testing.T) {
+func TestLongRetentionThatCannotFinishDecidesNothing(t *testing.T) {
 	s := sleepingSandbox(t)
 	release := make(chan struct{})
 	defer close(release)

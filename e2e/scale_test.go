@@ -16,7 +16,7 @@ func TestLongTheDriverHoldsAThousandAgents(t *testing.T) {
 	newSandbox(t).driverHolds(1000)
 }
 
-func TestTheDriverHoldsAHundredAgents(t *testing.T) {
+func TestLongTheDriverHoldsAHundredAgents(t *testing.T) {
 	parallelSandbox(t).driverHolds(100)
 }
 

@@ -37,7 +37,7 @@ func (s *sandbox) installPackage(binary string) string {
 // installSDK installs it where the sandbox's Python finds it.
 func (s *sandbox) installSDK() { s.setenv("PYTHONPATH=" + s.installPackage("none")) }
 
-func TestTheSDKInstallsAndWorksWithNoAgent(t *testing.T) {
+func TestLongTheSDKInstallsAndWorksWithNoAgent(t *testing.T) {
 	s := parallelSandbox(t)
 	s.installSDK()
 	s.exec("python", "zoo.py", "save").exits(0).says("the zoo is whole")
@@ -164,7 +164,7 @@ func TestLongSavesGiveWayWhileTheStoreLags(t *testing.T) {
 	s.LessOrEqual(s.lastCheckpoint().Number, stalled.Checkpoints[len(stalled.Checkpoints)-1].Number+2)
 }
 
-func TestSmallSharedMemoryGivesWayToTheDisk(t *testing.T) {
+func TestLongSmallSharedMemoryGivesWayToTheDisk(t *testing.T) {
 	s := parallelSandbox(t)
 	output, err := exec.Command("unshare", "--mount", "--map-root-user", "true").CombinedOutput()
 	if err != nil {

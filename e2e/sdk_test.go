@@ -17,7 +17,7 @@ func (s *sandbox) snippet(page, heading string) string {
 	return block.FindStringSubmatch(s.read(filepath.Join(root, "docs", page)))[1]
 }
 
-func TestSaveTakesWhatTorchSaveTakes(t *testing.T) {
+func TestLongSaveTakesWhatTorchSaveTakes(t *testing.T) {
 	s := parallelSandbox(t)
 	c := s.submit("--nproc-per-node 2 zoo.py save").exits(0)
 	s.Equal(4, strings.Count(c.stdout(), "the zoo is whole"))

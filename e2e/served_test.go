@@ -36,7 +36,7 @@ hourly: {start: 2026-03-01T00}
 	s.hourly("--window @4 --force --set gate.allow_nan=yes").gives(0, "unpublished")
 }
 
-func TestAParentThatIsNeverLoadedIsWarnedOf(t *testing.T) {
+func TestLongAParentThatIsNeverLoadedIsWarnedOf(t *testing.T) {
 	s := chainSandbox(t, 0, 1, 2, 3, 4)
 	s.plan("01", `{"forget": true}`)
 	c := s.hourly("--to @2")
@@ -67,7 +67,7 @@ args: ["{hour}"]`)
 	s.Len(status.Windows[2].Warnings, 1)
 }
 
-func TestRowsThatWereFetchedAheadAndThenRewrittenAreFetchedAgain(t *testing.T) {
+func TestLongRowsThatWereFetchedAheadAndThenRewrittenAreFetchedAgain(t *testing.T) {
 	s := chainSandbox(t, 0, 1, 2)
 	s.plan("00", `{"pause": true}`)
 	c := s.hourly("--to @2").await("00 starts cold")

@@ -38,7 +38,7 @@ func (c *command) awaitSwap(version int) (event serving.Event) {
 	return event
 }
 
-func TestAServingHostFollowsPartialVersionsOnHDFS(t *testing.T) {
+func TestLongAServingHostFollowsPartialVersionsOnHDFS(t *testing.T) {
 	s := hdfsSandbox(t)
 	s.chainJob(0, 1, 2, 3)
 	s.write("job.yaml", servingJob)

@@ -49,7 +49,7 @@ func (s *sandbox) torchLoads(file string, step int) {
 	s.exec("python", "-c", load, file).exits(0).says(fmt.Sprint(step, " ['model', 'optimizer', 'step']"))
 }
 
-func TestTheExampleLearns(t *testing.T) {
+func TestLongTheExampleLearns(t *testing.T) {
 	s := parallelSandbox(t)
 	s.submit(example()).exits(0).lossFell()
 	s.EqualValues(300, s.lastCheckpoint().Step)
@@ -71,7 +71,7 @@ func TestLongARaiseOnLocalSpark(t *testing.T) {
 	sparkSandbox(t).submit("--nproc-per-node 2 train.py --fault raise:1:end").showsOnlyTheCause()
 }
 
-func TestAnInterruptAndAMissingPythonOnLocalSpark(t *testing.T) {
+func TestLongAnInterruptAndAMissingPythonOnLocalSpark(t *testing.T) {
 	s := sparkSandbox(t)
 	s.NoError(os.WriteFile(filepath.Join(s.top, "extra.txt"), []byte("passed through\n"), 0o600))
 	s.write("wait.sh", "cat extra.txt; "+waiter)
@@ -87,7 +87,7 @@ func TestAnInterruptAndAMissingPythonOnLocalSpark(t *testing.T) {
 	s.Contains(failure.Message, "/no/python")
 }
 
-func TestKillingSparksProcessesLeavesNothing(t *testing.T) {
+func TestLongKillingSparksProcessesLeavesNothing(t *testing.T) {
 	s := sparkSandbox(t)
 	c := s.submit(withoutTorch, "--nproc-per-node 2 idle.py stubborn")
 	status := c.awaitIdle(0)

@@ -177,7 +177,7 @@ func TestLongFaultsOfHDFSLoseNothing(t *testing.T) {
 	c.exits(3).says("the last checkpoint could not be committed")
 }
 
-func TestADataNodeThatDiesInMidWrite(t *testing.T) {
+func TestLongADataNodeThatDiesInMidWrite(t *testing.T) {
 	reserveCluster(t)
 	s := hdfsSandbox(t)
 	c := s.sdkScript("", `
@@ -198,7 +198,7 @@ with torchwick.checkpoint() as folder:
 	s.Equal(2, s.statHDFS(s.lastCheckpoint().URI+"/model").Replication)
 }
 
-func TestAbandonedUploadsAreRemovedDuringTheRun(t *testing.T) {
+func TestLongAbandonedUploadsAreRemovedDuringTheRun(t *testing.T) {
 	s := parallelSandbox(t)
 	held := make(chan struct{}, 100)
 	release := make(chan struct{})

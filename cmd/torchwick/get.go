@@ -13,6 +13,7 @@ import (
 	"torchwick/bridge/api"
 	"torchwick/bridge/catalog"
 	"torchwick/bridge/checkpoint"
+	"torchwick/bridge/format"
 	"torchwick/bridge/human"
 	"torchwick/bridge/pipeline"
 	"torchwick/bridge/runstore"
@@ -66,18 +67,8 @@ func (f *getFlags) get(ctx context.Context, c *catalog.Catalog, ref, dir string)
 		return err
 	}
 	signals := watchSignals(ctx)
-	var export *checkpoint.Export
-	manifest, err := checkpoint.Read(ctx, c.Store, saved)
-	if err == nil {
-		export, err = checkpoint.Exporter{Store: c.Store, Only: f.only}.Export(signals.first, manifest, dir)
-	}
-	if errors.Is(err, store.ErrDamaged) {
-		err = &api.Failure{
-			Kind:    api.FailDamaged,
-			Message: err.Error(),
-			Remedy:  "`torchwick checkpoints verify` finds the whole ones.",
-		}
-	} else if checkpoint.IsNoMatch(err) {
+	manifest, export, err := exportTo(signals.first, c.Store, saved, dir, f.only...)
+	if checkpoint.IsNoMatch(err) {
 		err = api.Usagef("--only: %w", err)
 	}
 	if err != nil {
@@ -92,6 +83,24 @@ func (f *getFlags) get(ctx context.Context, c *catalog.Catalog, ref, dir string)
 	}
 	sayf("checkpoint %s (step %d, %s) is in %s", saved.ID, manifest.Step, human.Bytes(export.Manifest.Bytes), dir)
 	return nil
+}
+
+// exportTo copies a checkpoint into a folder, and returns the stored manifest beside what was copied.
+func exportTo(
+	ctx context.Context, from store.Store, saved format.Checkpoint, dir string, only ...string,
+) (manifest *format.Manifest, export *checkpoint.Export, err error) {
+	manifest, err = checkpoint.Read(ctx, from, saved)
+	if err == nil {
+		export, err = checkpoint.Exporter{Store: from, Only: only}.Export(ctx, manifest, dir)
+	}
+	if errors.Is(err, store.ErrDamaged) {
+		err = &api.Failure{
+			Kind:    api.FailDamaged,
+			Message: err.Error(),
+			Remedy:  "`torchwick checkpoints verify` finds the whole ones.",
+		}
+	}
+	return manifest, export, err
 }
 
 // follow does not wait for the store to answer first, as other commands do, so that it can start during an outage.

@@ -5,12 +5,10 @@ import (
 	"errors"
 	"os"
 	"strings"
-	"time"
 
 	"torchwick/bridge/api"
 	"torchwick/bridge/checkpoint"
 	"torchwick/bridge/job"
-	"torchwick/bridge/pipeline"
 )
 
 // fitAnswer is the end of a run, whether or not it has succeeded.
@@ -83,7 +81,5 @@ func (j sessionJob) plan() (*job.Plan, error) {
 	if len(j.ignored) > 0 {
 		sayf("the session has started already, so these have no effect: %s", strings.Join(j.ignored, ", "))
 	}
-	warnOfUnusedGate(j.settings)
-	plan.Windows, err = pipeline.SubmittedWindow(j.settings.Schedule(plan), hello.Window, time.Now())
-	return plan, err
+	return plan, planOneTraining(j.settings, plan, hello.Window)
 }

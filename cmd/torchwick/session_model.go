@@ -13,7 +13,6 @@ import (
 	"torchwick/bridge/format"
 	"torchwick/bridge/job"
 	"torchwick/bridge/protocol"
-	"torchwick/bridge/store"
 	"torchwick/bridge/store/jvm"
 	"torchwick/bridge/store/locate"
 )
@@ -36,7 +35,8 @@ func findModel(ctx context.Context, j sessionJob) (any, error) {
 		case err != nil:
 			return err
 		case hello.Into != "":
-			return export(ctx, c.Store, found.Checkpoint, hello.Into)
+			_, _, err = exportTo(ctx, c.Store, found.Checkpoint, hello.Into)
+			return err
 		}
 		return j.admitNodes(ctx, &found)
 	})
@@ -76,13 +76,6 @@ func fetchModel(command *cobra.Command, args []string) error {
 	}})
 	opened := locate.Open(found.Store)
 	defer opened.Close()
-	return export(command.Context(), opened, found.Checkpoint, args[0])
-}
-
-func export(ctx context.Context, from store.Store, saved format.Checkpoint, dir string) error {
-	manifest, err := checkpoint.Read(ctx, from, saved)
-	if err == nil {
-		_, err = checkpoint.Exporter{Store: from}.Export(ctx, manifest, dir)
-	}
+	_, _, err = exportTo(command.Context(), opened, found.Checkpoint, args[0])
 	return err
 }

@@ -103,15 +103,22 @@ func (f *submitFlags) plan(args []string) (*job.Plan, yarn.Installation, error) 
 	}
 	plan, err := settings.Plan(site)
 	if err == nil {
-		plan.Windows, err = pipeline.SubmittedWindow(settings.Schedule(plan), f.window, time.Now())
-	}
-	if len(plan.Windows) > 0 && f.window == "" {
-		sayf("with no --window, it is the last that is due: %s", plan.Windows[0].ID())
-	}
-	if err == nil {
-		warnOfUnusedGate(settings)
+		err = planOneTraining(settings, plan, f.window)
 	}
 	return plan, spark, err
+}
+
+// planOneTraining chooses the window of a run outside the hourly chain, and says which hourly keys it leaves unused.
+func planOneTraining(settings *jobfile.Settings, plan *job.Plan, window string) (err error) {
+	plan.Windows, err = pipeline.SubmittedWindow(settings.Schedule(plan), window, time.Now())
+	if err != nil {
+		return err
+	}
+	if len(plan.Windows) > 0 && window == "" {
+		sayf("with no --window, it is the last that is due: %s", plan.Windows[0].ID())
+	}
+	warnOfUnusedGate(settings)
+	return nil
 }
 
 func warnOfUnusedGate(settings *jobfile.Settings) {

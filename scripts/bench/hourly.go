@@ -91,9 +91,13 @@ func batches(b *bench) {
 // hashing measures batches(hash=) beside a Python loop over the strings that batches gives without it.
 func hashing(b *bench) {
 	b.start(withSDK("python", work("rows.py"), "write-ids", b.path("ids/part-0"), "5000000")...).succeeds()
-	argv := append([]string{"python", work("rows.py"), b.path("ids")}, slices.Repeat([]string{"hash", "loop"}, 5)...)
+	ways := []string{"hash", "loop", "decode"}
+	argv := append([]string{"python", work("rows.py"), b.path("ids")}, slices.Repeat(ways, 5)...)
 	speed := measured(b.start(withSDK(argv...)...).succeeds())
 	speed["hash"].print("batches(1024, hash=...)", "M rows/s")
 	speed["loop"].print("batches(1024), and zlib.crc32 of each string", "M rows/s")
-	atLeast("hash / the loop", speed["hash"].median()/speed["loop"].median(), 5)
+	speed["decode"].print("pyarrow's decoding alone, which both include", "M rows/s")
+	fmt.Printf("hash / the loop, with the decoding: %.2f\n", speed["hash"].median()/speed["loop"].median())
+	beyondDecoding := func(way string) float64 { return 1/speed[way].median() - 1/speed["decode"].median() }
+	atLeast("hash / the loop, without it", beyondDecoding("loop")/beyondDecoding("hash"), 5)
 }

@@ -188,16 +188,22 @@ class Session:
                 if "answer" in request:
                     return request["answer"]
                 if "stop" in request:
-                    self.stop()
+                    self.stop_all(workers)
                 else:
                     workers.append(threading.Thread(target=self.reply, args=(request, connection), daemon=True))
                     workers[-1].start()
             return None
         finally:
             self.stop_serving()
-            if workers and workers[-1].is_alive():
+            self.stop_all(workers)
+
+    def stop_all(self, workers: list[threading.Thread]) -> None:
+        """It asks again and again, since a request that has only just begun has nothing to stop yet."""
+        deadline = time.monotonic() + 3 * AGENT_EXIT_SECONDS
+        for worker in workers:
+            while worker.is_alive() and time.monotonic() < deadline:
                 self.stop()
-                workers[-1].join(3 * AGENT_EXIT_SECONDS)
+                worker.join(POLL_SECONDS)
 
     def reply(self, request: dict[str, Any], connection: Any) -> None:
         reply = {}

@@ -272,6 +272,22 @@ class Session(unittest.TestCase):
         ours = zip(*(column if isinstance(column, list) else column.tolist() for column in batch.values()))
         self.assertTrue(sorted(map(tuple, frame.select("id", *map(by_spark, counts)).collect())) == sorted(ours))
 
+    def test_a_vocabulary_gives_predict_the_rows_that_it_gave_the_training(self):
+        def learn():
+            texts = torchwick.Vocabulary()
+            texts.learn("s")
+            torchwick.save({"texts": texts.state_dict()})
+            return texts.ids(range(len(texts)))
+
+        def look_up(state):
+            texts = torchwick.Vocabulary()
+            texts.load_state_dict(state["texts"])
+            return lambda batch: {"row": texts(batch["s"])}
+
+        run = fit(learn, clicks(40), executors=2, **SMALL)
+        scored = predict(look_up, clicks(42), model=run.checkpoint, returns="row long").orderBy("id").collect()
+        self.assertEqual([*map(str, range(40)), None, None], [run.result[one.row] for one in scored])
+
     def test_a_script_with_a_job_file_and_a_query_of_a_view(self):
         clicks(40).createOrReplaceTempView("some")
         (TOP / "job").mkdir()

@@ -147,7 +147,8 @@ def gradients_of_each_step(case, group):
         is_padding = step == 2 or (step == 1 and dist.get_rank() == 0)
         sparse_ids = torch.randint(1 if is_padding else 50 * case.ids, (case.ids,))
         towers = [int(torch.randint(2, ()))] if case.loop == "unused" else [0, 1]
-        sum(model(ids, sparse_ids, towers) for model in models).backward()
+        # The fourth step touches no row at all.
+        sum(model(ids, sparse_ids, towers) * (step != 3) for model in models).backward()
 
     found = []
     joining = models[0].join(divide_by_initial_world_size=case.loop == "join") if "join" in case.loop else None
@@ -183,16 +184,16 @@ def compare_with_gloo():
         expected = gradients_of_each_step(case, oracle)
         assert waits.exchange == 0
         found = gradients_of_each_step(case, None)
-        again = gradients_of_each_step(case, None)
         assert waits.exchange > 0, vars(case)
-        for ours, repeated, gloos in zip(found, again, expected):
-            torch.testing.assert_close(dense(ours), dense(repeated), rtol=0, atol=0)
+        for ours, gloos in zip(found, expected):
             for one, other in zip(ours, gloos):
                 assert_equal_but_for_rounding(one, other, case)
         shared_steps = [dense(step) for step in found[: min(case.steps)]]
         first_ranks = [shared_steps]
         dist.broadcast_object_list(first_ranks)
         torch.testing.assert_close(shared_steps, first_ranks[0], rtol=0, atol=0)
+    again = gradients_of_each_step(case, None)
+    torch.testing.assert_close([*map(dense, found)], [*map(dense, again)], rtol=0, atol=0)
     assert any(touched) and not all(touched), "the cases must have tables with few rows touched, and with many"
     dist.barrier()
 

@@ -24,7 +24,7 @@ STRIPE = 32
 WIDTHS = {"int8": 4, "uint8": 4, "int16": 4, "uint16": 4, "int32": 4, "uint32": 8, "int64": 8}
 TYPES = {*WIDTHS, "string", "binary"}
 # So many values and their temporaries stay in the processor's cache.
-CHUNK = 1 << 13
+CHUNK = 1 << 14
 
 
 class Buckets:
@@ -91,25 +91,23 @@ def hash_bytes(array: Any) -> Any:
     # What follows the last stripe is taken as up to three words, half a word and up to three bytes.
     left = lengths & (STRIPE - 1)
     tails = starts + lengths - left
-    for word in range(3):
-        has_word = left >= 8 * (word + 1)
-        if has_word.any():
-            state = choose(has_word, take_eight(state, words[choose(has_word, tails + 8 * word, 0)]), state)
+    for word in range(int(left.max()) // 8):
+        some = those(left >= 8 * (word + 1))
+        state[some] = take_eight(state[some], words[tails[some] + 8 * word])
     last = words[tails + (left & 24)]
-    has_half = (left & 4) != 0
-    if has_half.any():
-        state = choose(has_half, take_four(state, last & numpy.uint64(0xFFFFFFFF)), state)
-        last = choose(has_half, last >> numpy.uint64(32), last)
-    for byte in range(3):
-        has_byte = (left & 3) > byte
-        if has_byte.any():
-            state = choose(has_byte, take_one(state, (last >> numpy.uint64(8 * byte)) & numpy.uint64(0xFF)), state)
+    some = those((left & 4) != 0)
+    state[some] = take_four(state[some], last[some] & numpy.uint64(0xFFFFFFFF))
+    last >>= (left & 4).view(numpy.uint64) << numpy.uint64(3)
+    odd_bytes = left & 3
+    for byte in range(int(odd_bytes.max())):
+        some = those(odd_bytes > byte)
+        state[some] = take_one(state[some], (last[some] >> numpy.uint64(8 * byte)) & numpy.uint64(0xFF))
     return avalanche(state)
 
 
-def choose(wanted: Any, new: Any, old: Any) -> Any:
-    """Ids mostly have one length, and then there is nothing to choose."""
-    return new if wanted.all() else numpy.where(wanted, new, old)
+def those(wanted: Any) -> Any:
+    """An index for the values that are wanted. Ids mostly have one length, and then there is nothing to pick."""
+    return slice(None) if wanted.all() else numpy.flatnonzero(wanted)
 
 
 def hash_stripes(words: Any, starts: Any, stripes: Any) -> Any:

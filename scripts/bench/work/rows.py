@@ -50,6 +50,8 @@ def read(way: str, folder: Path) -> int:
     files = [pyarrow.parquet.ParquetFile(path) for path in sorted(folder.iterdir())]
     if way == "pyarrow":
         return sum(len(batch) for file in files for batch in file.iter_batches(BATCH, use_threads=False))
+    if way == "decode":
+        return sum(len(batch) for file in files for batch in file.iter_batches(use_threads=False))
     if way == "table":
         return sum(len(file.read(use_threads=False)) for file in files)
     os.environ["TORCHWICK_DATA"] = str(folder)

@@ -29,7 +29,7 @@ class FastReduce:
         if not why_off and not teardown.is_known_torch():
             self._why_never = f"python.fast_reduce has not been tested with torch {torch.__version__}"
         self._pid = os.getpid()
-        self._local_size = _world.local_size()
+        self._local_size = len(channels.sockets) + 1
         self._peers: Peers | None = None
         self._modules = 0
         self._announced: set[str] = set()
@@ -44,7 +44,7 @@ class FastReduce:
         @functools.wraps(construct)
         def construct_with_hook(ddp: Any, *args: Any, **kwargs: Any) -> None:
             construct(ddp, *args, **kwargs)
-            if os.getpid() == self._pid and dist.get_world_size() > 1:
+            if os.getpid() == self._pid and dist.is_initialized() and dist.get_world_size() > 1:
                 self._add_hook(ddp, kwargs.get("init_sync", True))
 
         DistributedDataParallel.__init__ = construct_with_hook  # type: ignore[method-assign,assignment]

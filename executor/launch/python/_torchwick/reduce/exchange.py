@@ -27,6 +27,8 @@ class Exchange:
         self.peers = peers
         self.has_other_executors = has_other_executors
         self._leaders = leaders
+        # Among several executors, the other ranks get only the sum over all, from their leader.
+        self._needs_executors_sum = leaders is not None or not has_other_executors
 
     def begin_dense(self, tensor: torch.Tensor, scale: float) -> Finish:
         return self._begin_reduce(tensor, torch.add, dist.ReduceOp.SUM, scale)
@@ -55,13 +57,16 @@ class Exchange:
         # Every rank goes through what all have sent, so with many ranks it pays to send less.
         if self.peers.size > 2:
             numbers, values = rows.coalesce(numbers, values, table_rows)
-        numbers, values = rows.coalesce(*self._concatenate_rows(numbers, values, width), table_rows)
+        numbers, values = self._concatenate_rows(numbers, values, width)
+        if self._needs_executors_sum:
+            numbers, values = rows.coalesce(numbers, values, table_rows)
         if self._leaders:
             numbers, values = rows.coalesce(*self._leaders.concatenate_rows(numbers, values), table_rows)
         if self.has_other_executors:
             count = len(numbers) if self._leaders else 0
             numbers, values = self._concatenate_rows(numbers[:count], values[:count], width)
-        total = torch.sparse_coo_tensor(numbers[None], values.mul_(scale), gradient.shape, check_invariants=False)
+        values.mul_(scale)
+        total = torch.sparse_coo_tensor(numbers[None], values, gradient.shape, device="cpu", check_invariants=False)
         return total._coalesced_(True)
 
     def _concatenate_rows(
@@ -72,7 +77,7 @@ class Exchange:
 
     def _begin_reduce(self, tensor: torch.Tensor, combine: Combine, operation: Any, scale: float = 1) -> Finish:
         """combine and operation are the same thing, for the peers and for the leaders."""
-        self.peers.reduce(tensor, combine, scale)
+        self.peers.reduce(tensor, combine, scale, self._needs_executors_sum)
         work = self._leaders.begin_reduce(tensor, operation) if self._leaders and len(tensor) > 0 else None
 
         def finish() -> torch.Tensor:

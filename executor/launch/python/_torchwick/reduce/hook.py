@@ -41,11 +41,11 @@ class Hook:
 
     def run(self, bucket: Any) -> Any:
         """Returns the future of the bucket's average."""
-        ddp = self._ddp()
+        ddp: Any = self._ddp()
         if self.scripts_hook:
             self._announce("the script has a communication hook of its own")
             return self.scripts_hook(bucket)
-        if ddp is not None and ddp.process_group is not self._group():
+        if ddp.process_group is not self._group():
             self._announce("the script has given DDP another process group")
             return allreduce_hook(ddp.process_group, bucket)
         self._announce("")
@@ -101,5 +101,6 @@ class Hook:
         if not ddp._join_config.enable or ddp._divide_by_initial_world_size:
             return int(ddp.process_group.size())
         # Those send their zeros from outside of any backward pass.
-        is_training = torch._C._current_graph_task_id() != -1
-        return max(1, int(self._exchange.begin_dense(torch.tensor([int(is_training)]), 1)()))
+        is_training = torch.tensor([int(torch._C._current_graph_task_id() != -1)], device="cpu")
+        finish = self._exchange.begin_dense(is_training, 1)
+        return max(1, int(finish()))

@@ -18,7 +18,7 @@ class Leaders:
 
     def concatenate_rows(self, rows: torch.Tensor, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Joins the executors' row numbers, and the values of those rows."""
-        counts = [int(count) for count in self._gather(torch.tensor([len(rows)]))]
+        counts = [int(count) for count in self._gather(rows.new_tensor([len(rows)]))]
         most = max(counts)
         if most == 0:
             return rows, values

@@ -57,8 +57,11 @@ class Peers:
         self._outboxes: dict[torch.dtype, list[tuple[torch.Tensor, ...]]] = {}
         self._turn = 0
 
-    def reduce(self, tensor: torch.Tensor, combine: Combine, scale: float = 1) -> None:
-        """Replaces a flat tensor by the combination of all ranks' scaled ones, which is made in the ranks' order."""
+    def reduce(self, tensor: torch.Tensor, combine: Combine, scale: float, needs_result: bool) -> None:
+        """Replaces a flat tensor by the combination of all ranks' scaled ones, which is made in the ranks' order.
+
+        A rank that needs no result only does its share of the work, and keeps its tensor.
+        """
         if self.size == 1:
             copy_scaled(tensor, scale, tensor)
             return
@@ -66,19 +69,21 @@ class Peers:
             outboxes = self._next_outboxes(piece.dtype)
             copy_scaled(piece, scale, outboxes[self.local_rank][: len(piece)])
             self._meet()
-            if self.size == 2 or piece.nbytes <= SMALL_BYTES:
+            if self.size > 2 and piece.nbytes > SMALL_BYTES:
+                slices = self._combine_slices(outboxes, combine, len(piece))
+                if needs_result:
+                    torch.cat(slices, out=piece)
+            elif needs_result:
                 combine_all([outbox[: len(piece)] for outbox in outboxes], combine, piece)
-            else:
-                self._reduce_in_slices(outboxes, combine, piece)
 
-    def _reduce_in_slices(self, inputs: tuple[torch.Tensor, ...], combine: Combine, piece: torch.Tensor) -> None:
+    def _combine_slices(self, inputs: tuple[torch.Tensor, ...], combine: Combine, length: int) -> list[torch.Tensor]:
         """Each rank combines one slice for all, so that its work does not grow with the number of ranks."""
-        edges = [len(piece) * rank // self.size for rank in range(self.size + 1)]
+        edges = [length * rank // self.size for rank in range(self.size + 1)]
         start, end = edges[self.local_rank : self.local_rank + 2]
         results = self._next_outboxes(piece.dtype)
         combine_all([outbox[start:end] for outbox in inputs], combine, results[self.local_rank][: end - start])
         self._meet()
-        torch.cat([result[: edges[rank + 1] - edges[rank]] for rank, result in enumerate(results)], out=piece)
+        return [result[: edges[rank + 1] - edges[rank]] for rank, result in enumerate(results)]
 
     def broadcast(self, tensor: torch.Tensor) -> None:
         """Overwrites a flat tensor with the first rank's."""
