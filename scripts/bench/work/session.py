@@ -79,7 +79,8 @@ def train_peer(rows: int) -> None:
 
 def compare_fits(spark: SparkSession) -> None:
     for rows, rounds in ((400_000, 3), (10_000_000, 1)):
-        frame = table(spark, rows)
+        # The peer's barrier stage must not have more partitions than there are cores.
+        frame = table(spark, rows).coalesce(2)
         for _ in range(rounds):
             with timed(f"torchwick-{rows}-rows"):
                 fit(train_ours, frame, store=FOLDER, nproc_per_node=2)
