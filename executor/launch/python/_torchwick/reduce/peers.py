@@ -80,7 +80,7 @@ class Peers:
         """Each rank combines one slice for all, so that its work does not grow with the number of ranks."""
         edges = [length * rank // self.size for rank in range(self.size + 1)]
         start, end = edges[self.local_rank : self.local_rank + 2]
-        results = self._next_outboxes(piece.dtype)
+        results = self._next_outboxes(inputs[0].dtype)
         combine_all([outbox[start:end] for outbox in inputs], combine, results[self.local_rank][: end - start])
         self._meet()
         return [result[: edges[rank + 1] - edges[rank]] for rank, result in enumerate(results)]
