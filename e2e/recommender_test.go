@@ -95,3 +95,16 @@ print(rows["item"], rows["history"])`
 	s.runPython([]string{"-c", show}).exits(0).says("['movie-30', 'movie-40'] [['movie-10'], ['movie-10', 'movie-30']]")
 	s.runPython("movielens.py hourly.yaml events").exits(2).says("must be a CSV file with the columns userId")
 }
+
+func TestLongATableThatGrowsByAPercentCostsAboutAPercent(t *testing.T) {
+	s := parallelSandbox(t)
+	const write = `import pyarrow as pa, pyarrow.parquet as pq
+for name, numbers in {"old": range(200_000), "new": range(199_000, 202_000)}.items():
+    pq.write_to_dataset(pa.table({"id": [f"id-{number}" for number in numbers]}), "../" + name)`
+	s.runPython([]string{"-c", write}).exits(0)
+	const job = "--set checkpoints.incremental=true --set"
+	s.submit(job, "data.path=../old grows.py").exits(0)
+	s.submit("--resume", job, "data.path=../new grows.py").exits(0).says("grown from 200,001 rows to 202,001")
+	grown := s.lastCheckpoint()
+	s.Less(grown.Written, grown.Bytes/60)
+}
