@@ -79,7 +79,7 @@ hourly: {start: 2026-03-01T00, wait: 0}
 	}, status.Windows[3].Passes)
 }
 
-func TestEachRowOfSeveralDatasetsOnceThroughRestarts(t *testing.T) {
+func TestLongEachRowOfSeveralDatasetsOnceThroughRestarts(t *testing.T) {
 	s := parallelSandbox(t)
 	s.exec("python", "-c", writeSeveralTables).exits(0)
 	s.trainsOnSeveralDatasets("../tables", "path: ../tables/items", "--nproc-per-node 2")

@@ -66,7 +66,7 @@ func TestADetachedRunGoesOn(t *testing.T) {
 	follower.exits(0).says("opened")
 }
 
-func TestJobsThatAskForOnePortAllFinish(t *testing.T) {
+func TestLongJobsThatAskForOnePortAllFinish(t *testing.T) {
 	s := parallelSandbox(t)
 	const port = "--master-port 23456"
 	commands := []*command{

@@ -203,13 +203,13 @@ func TestLongNoForkedRankSurvivesHoweverARunEnds(t *testing.T) {
 	}
 }
 
-func TestAScriptThatSavesAfterEveryStepIsCommitted(t *testing.T) {
+func TestLongAScriptThatSavesAfterEveryStepIsCommitted(t *testing.T) {
 	s := parallelSandbox(t)
 	c := s.submit("--nproc-per-node 2 train.py --save-every 1 --steps 40 --fault kill:1:30:0").exits(0)
 	s.True(strings.Contains(c.stdout(), "start resume at 29 "), "the save before the last step was lost")
 }
 
-func TestTheLastSaveWaitsForARankThatStepsAfterItsPeerHasExited(t *testing.T) {
+func TestLongTheLastSaveWaitsForARankThatStepsAfterItsPeerHasExited(t *testing.T) {
 	s := parallelSandbox(t)
 	s.write("late.py", `
 import os, pathlib, time, torch

@@ -25,7 +25,7 @@ func TestNoWayOfSavingInTheBackgroundTearsACheckpoint(t *testing.T) {
 	}
 }
 
-func TestSeveralOptimizersMakeOneStepAndEachIsProgress(t *testing.T) {
+func TestLongSeveralOptimizersMakeOneStepAndEachIsProgress(t *testing.T) {
 	s := sleepingSandbox(t)
 	s.write("rounds.py", `
 import time, torch, torchwick
@@ -46,7 +46,7 @@ func (s *sandbox) workersAreCountedAndSaved(args string) {
 	s.EqualValues(30, s.lastCheckpoint().Step)
 }
 
-func TestWorkersThatAScriptForksAreCountedAndSaved(t *testing.T) {
+func TestLongWorkersThatAScriptForksAreCountedAndSaved(t *testing.T) {
 	parallelSandbox(t).workersAreCountedAndSaved("fork sdk")
 }
 

@@ -63,7 +63,7 @@ func TestLongTheSDKWorksUnderTorchrun(t *testing.T) {
 	s.Len(saves, 3)
 }
 
-func TestPerRankStateSurvivesKillsAnotherLayoutAndDamage(t *testing.T) {
+func TestLongPerRankStateSurvivesKillsAnotherLayoutAndDamage(t *testing.T) {
 	s := parallelSandbox(t)
 	const twoExecutors = "--name saver --num-executors 2 --nproc-per-node 2"
 	c := s.submit(twoExecutors, "saver.py --per-rank --ballast 1 --die 3:5 --die 0:15").exits(0)

@@ -39,7 +39,7 @@ loader = torch.utils.data.DataLoader(torch.arange(10), batch_size=5, num_workers
 print(getpass.getuser(), "sums", sum(int(batch.sum()) for batch in loader), "in", os.path.realpath(tempfile.mkdtemp()))
 `
 
-func TestARankWorksWithAReadOnlyHomeNoNameAndALongTMPDIR(t *testing.T) {
+func TestLongARankWorksWithAReadOnlyHomeNoNameAndALongTMPDIR(t *testing.T) {
 	s := strangerSandbox(t)
 	home := filepath.Join(s.top, "home")
 	s.write("../home/.netrc", "secret")

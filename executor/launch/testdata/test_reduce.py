@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import datetime
+import inspect
 import io
 import itertools
 import os
@@ -138,6 +139,8 @@ def gradients_of_each_step(case, group):
         "static_graph": case.loop == "static",
         "gradient_as_bucket_view": case.loop == "views",
     }
+    if "batched_grad_copy" in inspect.signature(DDP).parameters:
+        options["batched_grad_copy"] = case.seed % 2 == 1
     models = [DDP(Model(case), **options) for _ in range(2 if case.loop == "two modules" else 1)]
     torch.manual_seed(case.seed + dist.get_rank())
 
