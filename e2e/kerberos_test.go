@@ -134,6 +134,8 @@ func (s *sandbox) servesAgainAfterKinit(secure cluster) {
 	s.poll("the missing ticket", says("there is no ticket"))
 	s.kinit(secure, "capitals", "ADA")
 	s.poll("the job again", func() bool { return says("chain")() && !says("there is no ticket")() })
+	// The new NameNode lists files before the DataNodes have told it where their blocks are.
+	secure.run(s.t, "dfsadmin", "-safemode", "wait")
 }
 
 // goesDirectly checks the way to the store that a live run has taken.

@@ -54,7 +54,7 @@ func TestLongUnderMPITheRankThatFailedFirstIsNamed(t *testing.T) {
 		s.submit(job, "--no-python python mpi_sum.py").exits(0).summed()
 		c := s.submit(job, "mpi_sum.py kill raise")
 		c.failsWith(api.FailException)
-		s.Regexp(`rank 3 on \S+ raised ValueError: bad batch\n$`, c.summed().output())
+		s.Regexp(`rank 3 on \S+ raised ValueError: bad batch\n  Fix the error at .*\n$`, c.summed().output())
 		killed := s.recoveredFrom(api.FailSignal)[0]
 		s.Equal(3, *killed.Rank)
 		s.Contains(killed.Message, "SIGKILL")

@@ -77,7 +77,10 @@ func TestLongANodeWithoutTorchIsReplaced(t *testing.T) {
 			s := newSandbox(t)
 			s.write("../broken/torch.py", "raise ImportError('libgomp.so.1: cannot open shared object file')")
 			s.onFirstContainerOf(1, `export PYTHONPATH="$E2E_SANDBOX/broken"`)
-			s.submit("--num-executors", executors, "train.py").exits(0).says("libgomp.so.1", "of 2 ranks")
+			// An elastic gang does not wait for the replacement, so the training must.
+			c := s.submit("--num-executors", executors, "train.py --until", s.gate()).await("of 2 ranks")
+			s.open()
+			c.exits(0).says("libgomp.so.1")
 			s.Equal(api.ScopeNode, s.recoveredFrom(api.FailEnvironment)[0].Scope)
 
 			s.setenv("PYTHONPATH=" + filepath.Join(s.top, "broken"))
