@@ -180,7 +180,7 @@ class Session:
 
     def converse(self, connection: Any, hello: dict[str, Any]) -> Any:
         """Returns the command's answer, or None if it has ended without one."""
-        workers = []
+        workers: list[threading.Thread] = []
         try:
             send(connection, hello)
             for line in connection:
