@@ -65,9 +65,9 @@ FULL_TEST := $(TOOLS) go test -race -count 1 -tags full
 test-tools: runtime
 	scripts/setup hadoop oldest prometheus browser
 
-# e2e is named first, so that the unit tests run while its clusters start.
+# e2e is named first, so that the unit tests run while its clusters start. One package at a time, they would outlast it.
 test: test-tools
-	$(FULL_TEST) -timeout 40m -skip '^TestLong' ./e2e ./...
+	$(FULL_TEST) -p 3 -timeout 40m -skip '^TestLong' ./e2e ./...
 
 # With the tests named TestLong, which are too slow for every change. A workflow runs this every night.
 test-all: export E2E_RACE_EVERYWHERE := 1

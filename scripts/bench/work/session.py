@@ -78,9 +78,10 @@ def train_peer(rows: int) -> None:
 
 
 def compare_fits(spark: SparkSession) -> None:
+    # The peer's barrier stage must not have more partitions than there are cores.
+    spark.conf.set("spark.sql.files.maxPartitionBytes", "1g")
     for rows, rounds in ((400_000, 3), (10_000_000, 1)):
-        # The peer's barrier stage must not have more partitions than there are cores.
-        frame = table(spark, rows).coalesce(2)
+        frame = table(spark, rows)
         for _ in range(rounds):
             with timed(f"torchwick-{rows}-rows"):
                 fit(train_ours, frame, store=FOLDER, nproc_per_node=2)
