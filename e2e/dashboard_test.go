@@ -25,8 +25,8 @@ import (
 	"torchwick/bridge/measure"
 )
 
-// TestTheDashboard takes one browser through all the scenes, since starting it is much of the cost.
-func TestTheDashboard(t *testing.T) {
+// TestLongTheDashboard takes one browser through all the scenes, since starting it is much of the cost.
+func TestLongTheDashboard(t *testing.T) {
 	s := sleepingSandbox(t)
 	s.write("../token", "\ufeff"+serveToken+"\r\n")
 	server, address := s.serve("--token-file", "../token")

@@ -38,7 +38,7 @@ open("../many/000000_0", "w")
 `, fmt.Sprint(files)).exits(0)
 }
 
-func TestEveryRowOnceThroughARestart(t *testing.T) {
+func TestLongEveryRowOnceThroughARestart(t *testing.T) {
 	s := racingSandbox(t)
 	s.writeUnevenTables(300)
 	c := s.submit("--nproc-per-node 3 --set data.path=../many reader.py 512").exits(0).says("each once: True 20298")
@@ -56,7 +56,7 @@ func TestLongEveryRowOfOneFileOrOfTenThousandOnceThroughARestart(t *testing.T) {
 	s.Equal(1, s.status().Restarts)
 }
 
-func TestDataThatCannotBeTrainedOnIsNamed(t *testing.T) {
+func TestLongDataThatCannotBeTrainedOnIsNamed(t *testing.T) {
 	s := chainSandbox(t, 0, 1, 2)
 	s.exec("python", "-c", `
 import os, pyarrow as a, pyarrow.parquet as p

@@ -46,7 +46,7 @@ func (s *sandbox) rankIsAsPythonWouldRunIt(flags, program string) {
 	}
 }
 
-func TestARankIsAsPythonWouldRunIt(t *testing.T) {
+func TestLongARankIsAsPythonWouldRunIt(t *testing.T) {
 	parallelSandbox(t).rankIsAsPythonWouldRunIt("", "probe.py")
 }
 
@@ -84,7 +84,7 @@ func (s *sandbox) survivesGloosTeardown(flags string) {
 	c.exits(0).says("[rank 0] done", "[rank 1] done")
 }
 
-func TestGloosTeardownNeitherHangsNorAbortsARank(t *testing.T) {
+func TestLongGloosTeardownNeitherHangsNorAbortsARank(t *testing.T) {
 	parallelSandbox(t).survivesGloosTeardown("")
 }
 

@@ -125,7 +125,7 @@ func TestLongARestartGivesTheMetricsOfAnUndisturbedRun(t *testing.T) {
 	s.Equal(1, status.Causes[api.FailPosition], "only a training pass whose metric was never reported is repeated")
 }
 
-func TestAPassThatEndsEarlyIsStatedAndOneThatRaisedFails(t *testing.T) {
+func TestLongAPassThatEndsEarlyIsStatedAndOneThatRaisedFails(t *testing.T) {
 	s := parallelSandbox(t)
 	s.windowsJob("short.py", 2, 100)
 	s.write("short.py", `

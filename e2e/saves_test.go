@@ -85,7 +85,7 @@ with torchwick.checkpoint() as folder:
 	s.Equal("weights", s.read(filepath.Join(s.lastCheckpoint().URI, "model")))
 }
 
-func TestAWindowThatRestartsBeforeItsFirstSaveLoadsItsParent(t *testing.T) {
+func TestLongAWindowThatRestartsBeforeItsFirstSaveLoadsItsParent(t *testing.T) {
 	s := parallelSandbox(t)
 	s.windowsJob("early.py", 2, 10)
 	s.write("early.py", `

@@ -15,7 +15,7 @@ func (s *sandbox) statesAreResharded(python, worldSizes, seeds string) {
 		says("all states were resharded")
 }
 
-func TestShardedStateLoadsAtAnotherWorldSize(t *testing.T) {
+func TestLongShardedStateLoadsAtAnotherWorldSize(t *testing.T) {
 	parallelSandbox(t).statesAreResharded("python", "2,4", "2")
 }
 
