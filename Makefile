@@ -65,7 +65,7 @@ FULL_TEST := $(TOOLS) go test -race -count 1 -tags full
 test-tools: runtime
 	scripts/setup hadoop oldest prometheus browser
 
-# e2e is named first, so that the unit tests run while its clusters start. One package at a time, they would outlast it.
+# e2e is named first, so that the unit tests run while its clusters start. With -p 2 they would outlast it.
 test: test-tools
 	$(FULL_TEST) -p 3 -timeout 40m -skip '^TestLong' ./e2e ./...
 
