@@ -34,6 +34,8 @@ func predict(b *bench) {
 	const peer = "predict_batch_udf"
 	figures := b.inSession("local[2]", "predict")
 	atLeast("its speed on numbers / "+peer, 1/compare(figures, "numbers", peer, "s"), 1)
+	figures["limit-numbers"].print("numbers, only passed to Python and back", "s")
 	atLeast("its speed with lists / "+peer, 1/compare(figures, "lists", peer, "s"), 2)
+	figures["limit-lists"].print("lists, only passed to Python and back", "s")
 	atMost("its workers' memory / "+peer, compare(b.inSession("local[4]", "memory"), "memory", peer, "MiB"), 0.4)
 }

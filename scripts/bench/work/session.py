@@ -145,6 +145,11 @@ def score_peer(frame: DataFrame) -> DataFrame:
     return frame.withColumn("score", udf(*inputs))
 
 
+def score_nothing(frame: DataFrame) -> DataFrame:
+    """The limit for any scoring in Python: Spark only passes the rows there and back."""
+    return frame.mapInArrow(lambda batches: batches, frame.schema)
+
+
 def run_all(scored: DataFrame) -> None:
     scored.write.format("noop").mode("overwrite").save()
 
@@ -159,7 +164,8 @@ def compare_speeds(spark: SparkSession) -> None:
         # This first round starts the workers.
         totals = [way().agg(F.sum("score")).collect()[0][0] for way in ways.values()]
         assert numpy.isclose(totals[0], totals[1], rtol=1e-4), totals
-        for _ in range(3):
+        ways["limit"] = functools.partial(score_nothing, frame)
+        for _ in range(5):
             for who, way in ways.items():
                 with timed(f"{who}-{name}"):
                     run_all(way())
