@@ -110,6 +110,10 @@ func seeMetricsAndAFailure(b browser) {
 	failure := api.Failure{Kind: api.FailException, Message: "rank 0 raised", Origin: "KeyError at train.py:30"}
 	run := b.storeJob("ranker").addRun(api.Failed, time.Now().Add(-time.Hour), func(status *api.Status) {
 		status.Recovered = []api.Failure{{Kind: api.FailSignal, Message: "rank 1 was killed"}, failure}
+		status.Executors = []api.ExecutorStatus{{Ranks: []api.RankStatus{
+			{StepTime: api.StepTime{Data: 0.002, Compute: 0.012, Exchange: 0.006}},
+			{Rank: 1, StepTime: api.StepTime{Data: 0.002, Compute: 0.016, Exchange: 0.002}},
+		}}}
 		status.Failure = &failure
 		status.Failure.Remedy = remedy
 		status.Failure.Detail = "  File \"train.py\", line 30, in \x1b[35m<module>\x1b[0m " + strings.Repeat("x", 200)
@@ -125,6 +129,7 @@ func seeMetricsAndAFailure(b browser) {
 	b.shows(".cause", "not finite", "What to do: Mend train.py, line 30", "in <module>")
 	b.shows(".cause code", "submit --resume=latest").shows("main", "Survived at step 0: rank 1 was killed")
 	b.lacks("main", "Survived at step 0: rank 0")
+	b.shows(".step-time", "A step takes 20 ms: 10% waiting for data, 70% computing, 20% exchanging gradients.")
 	b.until(`[...document.querySelectorAll(".plot")].every(({plot: {chart}}) => {
 		chart.ctx.font = chart.axes[1].font[0]
 		const labels = chart.axes[1].values(chart, chart.axes[1]._splits)

@@ -189,6 +189,22 @@ func TestDefaults(t *testing.T) {
 	require.True(t, plan.Work.Preload)
 }
 
+func TestWhichJobsLeaveTheGradientsToTorch(t *testing.T) {
+	for line, why := range map[string]string{
+		"nproc_per_node: 64":              "",
+		"python: {fast_reduce: true}":     "",
+		"python: {fast_reduce: false}":    "python.fast_reduce is false",
+		"nproc_per_node: 65":              "an executor has more than 64 ranks",
+		"versions: {may_differ: [torch]}": "versions.may_differ names torch",
+	} {
+		plan, err := resolve(t, t.TempDir(), "script: train.py\n"+line)
+		require.NoError(t, err, line)
+		require.Equal(t, why, plan.Work.NoFastReduce, line)
+	}
+	_, err := resolve(t, t.TempDir(), "script: train.py\npython: {fast_reduce: maybe}")
+	require.ErrorContains(t, err, "job.yaml:2: python.fast_reduce")
+}
+
 func TestFlagsOverrideTheFile(t *testing.T) {
 	plan, err := resolve(t, t.TempDir(), clean,
 		"nproc-per-node=4", "env.B=a=b", "spark.conf.spark.A-b=c", "args=[007, {run}]", "module=pkg.main")

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -89,4 +90,8 @@ func (p *process) succeeds() string {
 		panic(fmt.Sprintf("%s: %s\n%s", strings.Join(p.Args, " "), p.ProcessState, p.output()))
 	}
 	return p.output()
+}
+
+func torchrun(ranks int) []string {
+	return []string{"torchrun", "--standalone", "--local-addr", "localhost", "--nproc-per-node", strconv.Itoa(ranks)}
 }

@@ -20,9 +20,7 @@ func recovery(b *bench) {
 		for run := 0; len(peer) < until && run < peerRuns/2; run++ {
 			folder := must(os.MkdirTemp(b.dir, "peer"))
 			wanted := until - len(peer)
-			got := b.killRanks(wanted, "torchrun", "--standalone", "--local-addr", "localhost", "--nproc-per-node", "2",
-				"--max-restarts", "1000",
-				work("recovery.py"), folder)
+			got := b.killRanks(wanted, append(torchrun(2), "--max-restarts", "1000", work("recovery.py"), folder)...)
 			peer = append(peer, got...)
 			if len(got) < wanted {
 				peerFailures++

@@ -13,9 +13,9 @@ const (
 	hugePages = "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"
 )
 
-func torchrun(ranks int, env ...string) []string {
-	argv := []string{"torchrun", "--standalone", "--local-addr", "localhost", "--nproc-per-node", strconv.Itoa(ranks)}
-	return slices.Concat([]string{"env", "OMP_NUM_THREADS=1"}, env, argv, []string{work("reduce.py")})
+// underTorchrun is the command for work/reduce.py, with these variables.
+func underTorchrun(ranks int, env ...string) []string {
+	return slices.Concat([]string{"env", "OMP_NUM_THREADS=1"}, env, torchrun(ranks), []string{work("reduce.py")})
 }
 
 // inTurn runs the commands one after another, for so many rounds, and gathers what each has measured.
@@ -39,8 +39,8 @@ func reduce(b *bench) {
 		fmt.Printf("Executors of two ranks: %d\n", executors)
 		ours := slices.Concat([]string{"env", "SPARK_LOCAL_IP=127.0.0.1"}, b.torchwick(),
 			[]string{"--num-executors", strconv.Itoa(executors), work("reduce.py"), secondsEach})
-		figures := b.inTurn(7-2*executors, ours, append(torchrun(2*executors), secondsEach),
-			append(torchrun(2*executors, hugePages), "--no-exchange", secondsEach))
+		figures := b.inTurn(7-2*executors, ours, append(underTorchrun(2*executors), secondsEach),
+			append(underTorchrun(2*executors, hugePages), "--no-exchange", secondsEach))
 		for _, model := range []string{"dense", "sparse", "wide", "penalty", "tiny"} {
 			figures[0][model].print(model+", torchwick", "steps/s")
 			figures[1][model].print(model+", torchrun", "steps/s")
@@ -62,11 +62,11 @@ func allocator(b *bench) {
 		name    string
 		command []string
 	}{
-		{"the defaults", torchrun(2)},
-		{"glibc's huge pages", torchrun(2, hugePages)},
-		{"torch's huge pages", torchrun(2, "THP_MEM_ALLOC_ENABLE=1")},
-		{"malloc keeps freed memory", torchrun(2, "MALLOC_MMAP_MAX_=0", "MALLOC_TRIM_THRESHOLD_=4000000000")},
-		{"each rank pinned to a core", append(torchrun(2), "--pin")},
+		{"the defaults", underTorchrun(2)},
+		{"glibc's huge pages", underTorchrun(2, hugePages)},
+		{"torch's huge pages", underTorchrun(2, "THP_MEM_ALLOC_ENABLE=1")},
+		{"malloc keeps freed memory", underTorchrun(2, "MALLOC_MMAP_MAX_=0", "MALLOC_TRIM_THRESHOLD_=4000000000")},
+		{"each rank pinned to a core", append(underTorchrun(2), "--pin")},
 	}
 	var commands [][]string
 	for _, setting := range settings {

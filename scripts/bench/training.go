@@ -77,9 +77,7 @@ func supervision(b *bench) {
 	var ours, bare sample
 	for range 7 {
 		ours = append(ours, rate(b.torchwick(), "{checkpoint_dir}"))
-		bare = append(bare, rate([]string{
-			"torchrun", "--standalone", "--local-addr", "localhost", "--nproc-per-node", "2",
-		}, b.path("bare")))
+		bare = append(bare, rate(torchrun(2), b.path("bare")))
 	}
 	ours.print("torchwick on local Spark", "steps/s")
 	bare.print("bare torchrun", "steps/s")

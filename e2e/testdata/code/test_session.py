@@ -17,7 +17,7 @@ import unittest.mock
 from pathlib import Path
 
 import torch
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrameWriter, SparkSession
 from pyspark.sql import functions as F
 
 sys.path.insert(0, sys.argv[1])
@@ -189,6 +189,20 @@ class Session(unittest.TestCase):
         (TOP / "interrupted").touch()
         other.join()
         self.assertEqual([7], results)
+
+    def test_an_interrupt_just_before_the_rows_are_written_is_not_lost(self):
+        endless = spark.range(1).mapInArrow(lambda _: time.sleep(600), "id long")
+        write = DataFrameWriter.parquet
+
+        def interrupt_and_write(*arguments):
+            # Spark has no job to cancel yet, when the request to stop comes.
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(1)
+            write(*arguments)
+
+        patch = unittest.mock.patch.object(DataFrameWriter, "parquet", interrupt_and_write)
+        with patch, self.assertRaises(KeyboardInterrupt):
+            fit(len, endless, **WITHOUT_TORCH)
 
     def test_a_frame_that_cannot_be_written_raises_sparks_error(self):
         broken = spark.range(5).select(F.raise_error("a bad row").cast("int").alias("x"))

@@ -15,13 +15,14 @@ import tempfile
 import time
 import traceback
 import unittest
+import unittest.mock
 import warnings
 
 import torch
 import torch._dynamo
 import torch.distributed as dist
 from _torchwick import gloo
-from _torchwick.reduce import exchange, hook, peers
+from _torchwick.reduce import exchange, hook, peers, tables
 from _torchwick.reduce.channels import Channels
 from _torchwick.reduce.ddp import FastReduce
 from torch import nn
@@ -36,6 +37,7 @@ CASES = int(os.environ.get("CASES", "8"))
 # These are small, so that small models go through many pieces and both ways of adding.
 MEMORY_BYTES = 80 << 10
 hook.LEAST_TABLE_BYTES = 16 << 10
+tables.OWN_PART_BYTES = 40 << 10
 hook.STEPS_BETWEEN_LOOKS = 1
 peers.SMALL_BYTES = 512
 
@@ -241,6 +243,51 @@ class AgainstGloo(unittest.TestCase):
 
     def test_three_executors_of_one_rank(self):
         self.check(3, 1)
+
+
+class ALargeTable(unittest.TestCase):
+    """DDP is spared the copy of its gradient out of the bucket."""
+
+    def check(self, meddle):
+        def gradients(group):
+            torch.manual_seed(0)
+            layers = nn.Sequential(nn.Embedding(5000, 5), nn.Embedding(5000, 5))
+            layers.forward = lambda ids: layers[0](ids) * layers[1](ids)
+            model = DDP(layers, process_group=group, bucket_cap_mb=0.01)
+            found = []
+            for step in range(3):
+                model.zero_grad(set_to_none=step != 2)
+                loss = model(torch.tensor([step, 100 + dist.get_rank(), 4999])).sum()
+                meddle(layers)
+                loss.backward()
+                found.append([table.weight.grad for table in layers])
+            # These are no copies, so a later step would show in them if they were the buckets' memory.
+            return found
+
+        def work():
+            with unittest.mock.patch.object(
+                tables.Original, "put", autospec=True, side_effect=tables.Original.put
+            ) as put:
+                torch.testing.assert_close(gradients(None), gradients(dist.new_group()))
+            assert put.call_count == 6
+            dist.barrier()
+
+        self.assertEqual([0, 0], run_ranks(work))
+        self.assertEqual([0] * 4, run_ranks(work, executors=2))
+
+    def test_a_gradient_that_the_script_keeps_stays_as_it_was(self):
+        self.check(lambda _: None)
+
+    def test_a_change_after_ddp_has_taken_a_gradient_is_dropped_as_under_gloo(self):
+        def meddle(layers):
+            # The second table's gradient is ready before the first one's.
+            def spoil(_):
+                layers[1].weight.grad.add_(1)
+                handle.remove()
+
+            handle = layers[0].weight.register_hook(spoil)
+
+        self.check(meddle)
 
 
 class StandingAside(unittest.TestCase):

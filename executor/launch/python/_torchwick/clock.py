@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torchwick._timing import counts_as_data, waits
+
+from . import backward
 
 
 class Spent(NamedTuple):
@@ -25,10 +26,8 @@ class StepClock:
         self._busy = self._exchange = 0
 
     def attach(self) -> None:
-        import torch
         from torch.utils.data import dataloader
 
-        self._engine = torch.autograd.Variable._execution_engine
         iterator = getattr(dataloader, "_BaseDataLoaderIter", None)
         if iterator:
             iterator.__next__ = counts_as_data(iterator.__next__)
@@ -55,17 +54,14 @@ class StepClock:
 
     def _after_gradient(self, _: object) -> None:
         self._busy = time.monotonic_ns() - self._step_began - waits.exchange - self._exchange
-        self._call_after_backward(self._before_ddp_waits)
+        # A library may run a parameter's hooks outside of any backward pass.
+        with contextlib.suppress(RuntimeError):
+            backward.call_after(self._before_ddp_waits)
 
     def _before_ddp_waits(self) -> None:
         """DDP waits for its buckets in a callback of its own, which runs between this one and the next."""
         self._backward_ended = time.monotonic_ns()
-        self._call_after_backward(self._after_ddp_has_waited)
+        backward.call_after(self._after_ddp_has_waited)
 
     def _after_ddp_has_waited(self) -> None:
         self._exchange += time.monotonic_ns() - self._backward_ended
-
-    def _call_after_backward(self, callback: Callable[[], None]) -> None:
-        # A library may run a parameter's hooks outside of any backward pass.
-        with contextlib.suppress(RuntimeError):
-            self._engine.queue_callback(callback)

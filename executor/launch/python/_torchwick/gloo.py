@@ -23,7 +23,6 @@ def guard_teardown() -> None:
     """Comes after the import of torch. It does nothing where teardown.py rules the patch out."""
     if not teardown.may_patch_torch():
         return
-    import torch
     from torch.distributed import distributed_c10d
 
     make_group = getattr(distributed_c10d, "_new_process_group_helper", None)
@@ -37,15 +36,21 @@ def guard_teardown() -> None:
         made = make_group(*args, **kwargs)
         # A rank outside the group gets no group, and a group for NCCL alone has no backend for the CPU.
         with contextlib.suppress(AttributeError, RuntimeError):
-            backend = made[0]._get_backend(torch.device("cpu"))
-            # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps it.
-            backend = getattr(backend, "wrapped_pg", backend)
+            backend = cpu_backend(made[0])
             if isinstance(backend, ProcessGroupGloo):
                 # This runs when Python lets go of the group, which is before DDP's reducer does, or else at exit.
                 weakref.finalize(made[0], let_workers_settle, thread_ids() - before, backend)
         return made
 
     distributed_c10d._new_process_group_helper = make_guarded_group
+
+
+def cpu_backend(group: Any) -> Any:
+    import torch
+
+    backend = group._get_backend(torch.device("cpu"))
+    # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps it.
+    return getattr(backend, "wrapped_pg", backend)
 
 
 def thread_ids() -> set[str]:

@@ -13,7 +13,7 @@ import sys
 SWITCH = "TORCHWICK_TEARDOWN_PATCHES"
 
 # Major and minor versions, both ends included. Before NEWEST_TORCH is raised, check that the new release still has the
-# private names that gloo.py and the package reduce use, and that its C++ destructors only free memory.
+# private names that gloo.py, backward.py and the package reduce use, and that its C++ destructors only free memory.
 OLDEST_TORCH = (2, 1)
 NEWEST_TORCH = (2, 13)
 

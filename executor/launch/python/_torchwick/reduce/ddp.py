@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from torchwick import _world
 
-from .. import teardown
+from .. import gloo, teardown
 
 if TYPE_CHECKING:
     from .channels import Channels
@@ -101,9 +101,7 @@ class FastReduce:
 
         place = _world.place()
         group = ddp.process_group
-        backend = group._get_backend(torch.device("cpu"))
-        # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps it.
-        timeout = getattr(backend, "wrapped_pg", backend).options._timeout
+        timeout = gloo.cpu_backend(group).options._timeout
         if self._peers is None:
             self._peers = Peers(self._channels, place.local_rank, place.rank - place.local_rank)
         self._peers.timeout = timeout.total_seconds()

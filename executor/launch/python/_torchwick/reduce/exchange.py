@@ -14,6 +14,7 @@ import torch.distributed as dist
 from . import rows
 from .leaders import Leaders
 from .peers import Combine, Peers
+from .tables import Original
 
 Finish = Callable[[], torch.Tensor]
 
@@ -33,7 +34,7 @@ class Exchange:
     def begin_dense(self, tensor: torch.Tensor, scale: float) -> Finish:
         return self._begin_reduce(tensor, torch.add, dist.ReduceOp.SUM, scale)
 
-    def begin_touched(self, tensor: torch.Tensor, scale: float) -> Finish | None:
+    def begin_touched(self, tensor: torch.Tensor, scale: float, original: Original | None) -> Finish | None:
         """Sends only the lines that some rank has touched. It returns None, on all ranks, if those are too many."""
         lines = rows.Lines(tensor)
         touched = rows.marked(self._begin_reduce(lines.mark_touched(), torch.bitwise_or, dist.ReduceOp.BOR)())
@@ -42,7 +43,10 @@ class Exchange:
         finish_taken = self.begin_dense(lines.take(touched), scale)
 
         def finish() -> torch.Tensor:
-            lines.put(touched, finish_taken())
+            taken = finish_taken()
+            lines.put(touched, taken)
+            if original:
+                original.put(touched, taken)
             return tensor
 
         return finish

@@ -5,20 +5,35 @@ from __future__ import annotations
 import time
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
 from torchwick import _timing
 
+from .. import backward
 from .exchange import Exchange, Finish
 from .peers import ExchangeError
+from .tables import Part, Tables
 
-# A smaller bucket is sent whole, without a look at which of its lines are touched.
+# A smaller part of a bucket is sent whole, without a look at which of its lines are touched.
 LEAST_TABLE_BYTES = 2 << 20
-# A bucket that had most of its lines touched is sent whole for so many steps before the next look.
+# A part that had most of its lines touched is sent whole for so many steps before the next look.
 STEPS_BETWEEN_LOOKS = 100
+
+
+class Bucket(NamedTuple):
+    """The future is DDP's, and gets the sum in the buffer, or for a sparse one in a new tensor."""
+
+    buffer: torch.Tensor
+    parts: list[Part]
+    finishes: list[Finish]
+    future: Any
+
+    def finish(self) -> None:
+        totals = [finish() for finish in self.finishes]
+        self.future.set_result(totals[0] if self.buffer.is_sparse else self.buffer)
 
 
 class Hook:
@@ -31,11 +46,13 @@ class Hook:
         self._number = number
         self._exchange = exchange
         self._announce = announce
+        self._tables = Tables(ddp)
         # Within one executor, waiting for peers before the last bucket would gain nothing. With unused parameters,
         # ranks complete a bucket at different points, and one that waited could block a collective of the model's own.
         self._begins_early = exchange.has_other_executors and not ddp.find_unused_parameters
-        self._waiting: list[tuple[torch.Tensor, Any]] = []
-        self._begun: list[tuple[Finish, Any]] = []
+        self._waiting: list[Bucket] = []
+        self._begun: list[Bucket] = []
+        self._parts_begun = 0
         self._scale = 1.0
         self._steps_until_look: dict[tuple[int, int], int] = {}
 
@@ -65,19 +82,24 @@ class Hook:
             # A backward pass that has raised may have left buckets behind.
             self._waiting.clear()
             self._begun.clear()
+            self._parts_begun = 0
         future: Any = torch.futures.Future()
-        self._waiting.append((bucket.buffer(), future))
+        self._waiting.append(Bucket(bucket.buffer(), self._tables.split(bucket), [], future))
         if self._begins_early or bucket.is_last():
-            for gradients, its_future in self._waiting:
-                self._begun.append((self._begin(len(self._begun), gradients, ddp), its_future))
+            for waiting in self._waiting:
+                waiting.finishes.extend(self._begin(part, ddp) for part in waiting.parts)
+                self._begun.append(waiting)
             self._waiting.clear()
         if bucket.is_last():
-            for finish, its_future in self._begun:
-                its_future.set_result(finish())
+            for begun in self._begun:
+                begun.finish()
             self._begun.clear()
         return future
 
-    def _begin(self, index: int, gradients: torch.Tensor, ddp: Any) -> Finish:
+    def _begin(self, part: Part, ddp: Any) -> Finish:
+        index = self._parts_begun
+        self._parts_begun += 1
+        gradients = part.gradients
         exchange = self._exchange
         exchange.peers.topic = hash((self._number, index, gradients.numel()))
         if index == 0:
@@ -90,7 +112,7 @@ class Hook:
             key = index, len(gradients)
             self._steps_until_look[key] = self._steps_until_look.get(key, 0) - 1
             if self._steps_until_look[key] < 0:
-                finish = exchange.begin_touched(gradients, self._scale)
+                finish = exchange.begin_touched(gradients, self._scale, part.original)
                 if finish:
                     return finish
                 self._steps_until_look[key] = STEPS_BETWEEN_LOOKS
@@ -101,6 +123,6 @@ class Hook:
         if not ddp._join_config.enable or ddp._divide_by_initial_world_size:
             return int(ddp.process_group.size())
         # Those send their zeros from outside of any backward pass.
-        is_training = torch.tensor([int(torch._C._current_graph_task_id() != -1)], device="cpu")
+        is_training = torch.tensor([int(backward.is_running())], device="cpu")
         finish = self._exchange.begin_dense(is_training, 1)
         return max(1, int(finish()))

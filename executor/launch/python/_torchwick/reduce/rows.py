@@ -8,7 +8,7 @@ import torch
 # A dense gradient is looked at in lines of this size, whatever the width of its rows.
 LINE_BYTES = 64
 LINE = np.dtype((np.void, LINE_BYTES))
-# So many lines are scanned at a time, which keeps what lies between the two comparisons in the cache.
+# So many lines are scanned at a time, which keeps what lies between the comparisons in the cache.
 SCAN_LINES = 1 << 15
 
 
@@ -28,9 +28,11 @@ class Lines:
         """
         touched = np.empty(self.count, dtype=bool)
         for start in range(0, self.count, SCAN_LINES):
-            words = self._lines[start : start + SCAN_LINES].view(np.uint64)
-            # The answers for the eight words of a line are a byte each, and so make one word in their turn.
-            np.not_equal((words != 0).view(np.uint64), 0, out=touched[start : start + SCAN_LINES])
+            # Longer words would be slower, since a table may begin at any float of a bucket.
+            words = self._lines[start : start + SCAN_LINES].view(np.uint32)
+            # Each answer is a byte. So a line's sixteen are read as two numbers, and the answers for those as one.
+            halves = (words != 0).view(np.uint64) != 0
+            np.not_equal(halves.view(np.uint16), 0, out=touched[start : start + SCAN_LINES])
         return torch.from_numpy(np.packbits(touched))
 
     def take(self, numbers: np.ndarray) -> torch.Tensor:
