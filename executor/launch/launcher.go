@@ -82,15 +82,7 @@ func New(config Config, reaper *proc.Reaper, log *output.Queue) (*Launcher, erro
 			Remedy:  "Set python.interpreter, or PYSPARK_PYTHON, to a Python with torch that every node has.",
 		}
 	}
-	preload := []string{}
-	optional := []string{}
-	if config.Work.Preload && config.Work.ReadsData {
-		optional = []string{"pyarrow.parquet", "pyarrow.compute"}
-	}
-	if config.Work.Preload {
-		// torch._dynamo is what the first optimizer would import, which takes as long as torch.
-		preload = []string{"torch", "torch.distributed", "torch.optim", "torch._dynamo"}
-	}
+	preload, optional := preloadedModules(config.Work)
 	program, err := json.Marshal(map[string]any{
 		"script":         config.Work.Script,
 		"module":         config.Work.Module,

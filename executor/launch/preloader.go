@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"torchwick/bridge/api"
+	"torchwick/bridge/job"
 	"torchwick/executor/output"
 	"torchwick/executor/proc"
 )
@@ -185,4 +186,22 @@ func sendStart(control *net.UnixConn, rank Rank, callFile string) error {
 		_, _, err = control.WriteMsgUnix(request, syscall.UnixRights(fds...), nil)
 	}
 	return err
+}
+
+// preloadedModules are what the preloader imports for every script. An optional one may fail to be imported.
+func preloadedModules(work job.Work) (required, optional []string) {
+	if !work.Preload {
+		return []string{}, []string{}
+	}
+	// torch._dynamo is what the first optimizer would import, which takes as long as torch.
+	required = []string{"torch", "torch.distributed", "torch.optim", "torch._dynamo"}
+	optional = []string{"_torchwick.reduce.ddp", "_torchwick.reduce.hook"}
+	if work.ReadsData {
+		optional = append(optional, "pyarrow.parquet", "pyarrow.compute")
+	}
+	if work.Module == "torchwick._call" {
+		// The function's pickle needs it, and Python compiles all of PySpark anew whenever that comes from its archive.
+		optional = append(optional, "pyspark.cloudpickle")
+	}
+	return required, optional
 }

@@ -80,11 +80,14 @@ def train_peer(rows: int) -> None:
 def compare_fits(spark: SparkSession) -> None:
     # The peer's barrier stage must not have more partitions than there are cores.
     spark.conf.set("spark.sql.files.maxPartitionBytes", "1g")
-    for rows, rounds in ((400_000, 3), (10_000_000, 1)):
+    for rows in (400_000, 10_000_000):
         frame = table(spark, rows)
-        for _ in range(rounds):
+        for turn in range(3):
             with timed(f"torchwick-{rows}-rows"):
                 fit(train_ours, frame, store=FOLDER, nproc_per_node=2)
+            # On the large table the peer takes minutes.
+            if rows > 400_000 and turn != 1:
+                continue
             with timed(f"peer-{rows}-rows"):
                 peer = distributor.TorchDistributor(num_processes=2, local_mode=False, use_gpu=False)
                 peer._train_on_dataframe(train_peer, frame, rows)
