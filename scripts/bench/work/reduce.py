@@ -9,6 +9,7 @@ import argparse
 import itertools
 import os
 import resource
+import sys
 import time
 from typing import Any, NamedTuple
 
@@ -105,7 +106,10 @@ def main() -> None:
             print("measured", name, rate)
     if dist.get_rank() == 0:
         print("measured memory", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    sys.stdout.flush()
     dist.barrier()
+    # Under torchrun, Gloo's teardown now and then aborts a rank that has done its work.
+    os._exit(0)
 
 
 main()
