@@ -153,8 +153,12 @@ type Code struct {
 	Call string `json:"-"`
 }
 
-// CallFile is the name by which the SDK's module _call finds Code.Call.
-const CallFile = "torchwick-call.pkl"
+const (
+	// CallModule is the SDK's module that `fit` runs in place of a script, when it is given a function.
+	CallModule = "torchwick._call"
+	// CallFile is the name by which CallModule finds Code.Call.
+	CallFile = "torchwick-call.pkl"
+)
 
 // Resources is what the training itself gets on each executor.
 type Resources struct {

@@ -199,7 +199,7 @@ func preloadedModules(work job.Work) (required, optional []string) {
 	if work.ReadsData {
 		optional = append(optional, "pyarrow.parquet", "pyarrow.compute")
 	}
-	if work.Module == "torchwick._call" {
+	if work.Module == job.CallModule {
 		// The function's pickle needs it, and Python compiles all of PySpark anew whenever that comes from its archive.
 		optional = append(optional, "pyspark.cloudpickle")
 	}

@@ -74,14 +74,19 @@ func supervision(b *bench) {
 		steps = steps[len(steps)/3:]
 		return float64(len(steps)-1) / (steps[len(steps)-1].at - steps[0].at)
 	}
-	var ours, bare sample
-	for range 7 {
+	// The faster exchange of gradients would hide the cost.
+	withGloo := append(b.torchwick(), "--set", "python.fast_reduce=false")
+	var ours, supervised, bare sample
+	for range 5 {
 		ours = append(ours, rate(b.torchwick(), "{checkpoint_dir}"))
+		supervised = append(supervised, rate(withGloo, "{checkpoint_dir}"))
 		bare = append(bare, rate(torchrun(2), b.path("bare")))
 	}
 	ours.print("torchwick on local Spark", "steps/s")
+	supervised.print("the same without python.fast_reduce", "steps/s")
 	bare.print("bare torchrun", "steps/s")
 	atLeast("torchwick / torchrun", ours.median()/bare.median(), 0.98)
+	atLeast("the same without python.fast_reduce", supervised.median()/bare.median(), 0.98)
 
 	idle := append(b.torchwick(), "--name", "idle", "--no-python", "sh", "-c", "echo asleep; sleep 600")
 	b.start(idle...).await(b, "[rank 1] asleep")

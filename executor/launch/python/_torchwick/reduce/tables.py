@@ -71,7 +71,8 @@ class Tables:
         # With the first two, DDP leaves alone the gradient of a parameter that no rank has used.
         if ddp.find_unused_parameters or ddp.static_graph or ddp.gradient_as_bucket_view:
             return
-        for parameter in ddp.parameters():
+        # These leave out what DDP is told to ignore, such as TorchRec's sharded tables.
+        for parameter in ddp._module_parameters:
             if parameter.requires_grad and parameter.numel() * parameter.element_size() >= OWN_PART_BYTES:
                 parameter.register_post_accumulate_grad_hook(self._note)
 
