@@ -20,5 +20,5 @@ func runPythonTests(t *testing.T, module string) string {
 }
 
 func TestGradientsAreThoseOfGloo(t *testing.T) {
-	require.Contains(t, runPythonTests(t, "test_reduce"), "Ran 16 tests")
+	require.Contains(t, runPythonTests(t, "test_reduce"), "Ran 17 tests")
 }

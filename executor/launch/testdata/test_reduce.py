@@ -22,7 +22,7 @@ import torch
 import torch._dynamo
 import torch.distributed as dist
 from _torchwick import gloo
-from _torchwick.reduce import exchange, hook, peers, tables
+from _torchwick.reduce import exchange, hook, peers, rows, tables
 from _torchwick.reduce.channels import Channels
 from _torchwick.reduce.ddp import FastReduce
 from torch import nn
@@ -288,6 +288,26 @@ class ALargeTable(unittest.TestCase):
             handle = layers[0].weight.register_hook(spoil)
 
         self.check(meddle)
+
+
+class ASparseTable(unittest.TestCase):
+    def test_the_rows_of_all_ranks_are_prefetched_once_ddp_is_done_and_stay_as_they_are(self):
+        def work():
+            model = DDP(nn.Embedding(100, 4, sparse=True))
+            before = model.module.weight.detach().clone()
+            seen = []
+
+            def note(table, gradient, prefetch=rows.prefetch):
+                prefetch(table, gradient)
+                seen.append((gradient._indices().tolist(), table.grad._indices().tolist()))
+
+            with unittest.mock.patch.object(rows, "prefetch", note):
+                model(torch.tensor([7, 50 + dist.get_rank()])).sum().backward()
+            assert seen == [([[7, 50, 51]], [[7, 50, 51]])], seen
+            assert torch.equal(model.module.weight, before)
+            dist.barrier()
+
+        self.assertEqual([0, 0], run_ranks(work))
 
 
 class StandingAside(unittest.TestCase):

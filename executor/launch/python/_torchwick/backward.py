@@ -16,3 +16,9 @@ def call_after(callback: Callable[[], None]) -> None:
     import torch
 
     torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def call_after_ddp(callback: Callable[[], None]) -> None:
+    """Is for a communication hook. The callback runs once DDP has put the exchanged gradients in place."""
+    # DDP queues its own callback after the first of these and before the second.
+    call_after(lambda: call_after(callback))

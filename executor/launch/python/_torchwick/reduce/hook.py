@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 import weakref
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_
 from torchwick import _timing
 
 from .. import backward
+from . import rows
 from .exchange import Exchange, Finish
 from .peers import ExchangeError
 from .tables import Part, Tables
@@ -104,8 +106,11 @@ class Hook:
         exchange.peers.topic = hash((self._number, index, gradients.numel()))
         if index == 0:
             self._scale = 1 / self._count_ranks(ddp)
-        if gradients.is_sparse:
+        if part.sparse_table is not None:
             total = exchange.sum_sparse(gradients, self._scale)
+            if backward.is_running():
+                # DDP's copies would push the rows out of the cache again.
+                backward.call_after_ddp(functools.partial(rows.prefetch, part.sparse_table, total))
             return lambda: total
         if gradients.nbytes >= LEAST_TABLE_BYTES:
             # The length is part of the key, since DDP arranges its buckets anew after the first step.

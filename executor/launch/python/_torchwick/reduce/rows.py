@@ -10,6 +10,8 @@ LINE_BYTES = 64
 LINE = np.dtype((np.void, LINE_BYTES))
 # So many lines are scanned at a time, which keeps what lies between the comparisons in the cache.
 SCAN_LINES = 1 << 15
+# More rows than fill this would leave the processor's cache again before they are used.
+MOST_PREFETCHED_BYTES = 8 << 20
 
 
 class Lines:
@@ -72,3 +74,13 @@ def coalesce(rows: torch.Tensor, values: torch.Tensor, table_rows: int) -> tuple
     starts = np.flatnonzero(np.diff(in_order, prepend=-1) != 0)
     sums = torch.nn.functional.embedding_bag(torch.from_numpy(order), values, torch.from_numpy(starts), mode="sum")
     return torch.from_numpy(in_order[starts]), sums
+
+
+def prefetch(table: torch.Tensor, gradient: torch.Tensor) -> None:
+    """Brings the rows that a sparse gradient is about to update into the processor's cache. It changes nothing.
+
+    An optimizer waits for each row in turn, which takes most of its time. embedding_bag asks for many at once.
+    """
+    if table.is_contiguous() and gradient._values().nbytes <= MOST_PREFETCHED_BYTES:
+        numbers = gradient._indices()[0]
+        torch.nn.functional.embedding_bag(numbers, table.detach(), numbers.new_zeros(1), mode="sum")

@@ -51,8 +51,7 @@ class Original:
             if self._parameter.grad is self._in_bucket:
                 self._parameter.grad = gradient
 
-        # DDP queues its own callback after the first of these and before the second.
-        backward.call_after(lambda: backward.call_after(give_back))
+        backward.call_after_ddp(give_back)
 
 
 class Part(NamedTuple):
@@ -60,6 +59,8 @@ class Part(NamedTuple):
 
     gradients: torch.Tensor
     original: Original | None = None
+    # The parameter that a sparse bucket belongs to.
+    sparse_table: torch.Tensor | None = None
 
 
 class Tables:
@@ -82,7 +83,9 @@ class Tables:
     def split(self, bucket: Any) -> list[Part]:
         """All ranks get parts of the same sizes."""
         buffer = bucket.buffer()
-        if buffer.is_sparse or buffer.nbytes < OWN_PART_BYTES:
+        if buffer.is_sparse:
+            return [Part(buffer, sparse_table=bucket.parameters()[0])]
+        if buffer.nbytes < OWN_PART_BYTES:
             return [Part(buffer)]
         parts = []
         start = 0
