@@ -41,9 +41,7 @@ func TestLongGradientsAreThoseOfGlooOnTheOldestTorchAndWithMoreCases(t *testing.
 	s.setenv("PYTHONPATH="+strings.Join(path, ":"), "CASES=24", "SEED="+time.Now().Format("20060102"))
 	for _, tools := range []string{"oldest", "runtime"} {
 		python := filepath.Join(root, ".tools", tools, "bin", "python")
-		output := s.exec(python, "-B", "-m", "unittest", "test_reduce").exits(0).output()
-		// The exact count is held in package launch, whose tests run on every change.
-		s.Regexp(`Ran [1-9]\d* tests`, output)
+		s.exec(python, "-B", "-m", "unittest", "test_reduce").exits(0).says("Ran 17 tests")
 	}
 }
 
